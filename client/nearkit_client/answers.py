@@ -1,0 +1,23 @@
+"""The hits of a batch of queries, as columns: what the engine makes and the client reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Answers:
+    """The hits of query q are rows offsets[q] to offsets[q + 1] - 1. What was not asked for is None."""
+
+    offsets: np.ndarray
+    ids: np.ndarray  # int64, or objects if some id may be a string
+    distances: np.ndarray
+    exact: np.ndarray  # per query
+    truncated: np.ndarray | None = None  # per query, with a radius
+    payloads: Sequence[bytes] | None = None  # JSON text, or empty for {}; parsed only on use
+    values: list[Any] | None = None
+    witnesses: list[list[int] | None] | None = None
+    groups: list[Any] | None = None  # each hit's value at `group_by`
+    explain: list[dict[str, Any]] | None = None  # per query

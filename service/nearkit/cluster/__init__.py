@@ -1,0 +1,1 @@
+"""Shards and replicas, behind the engine's interface."""

@@ -1,0 +1,1 @@
+"""Databases and collections: writes, searches and upkeep."""

@@ -1,0 +1,69 @@
+"""What the server and the embedded client call: one machine's database, or a cluster."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from nearkit.kernels.workers import Halt
+from nearkit.models import requests
+from nearkit.models.base import Model
+from nearkit.models.settings import Settings, SettingsChange
+
+Info = dict[str, Any]
+
+
+class Operation(NamedTuple):
+    request: type[Model]
+    writes: bool = False
+
+
+# By their path under a collection. The searches return `Answers`, and the rest their reply as a
+# dict, in which values and other long runs of numbers are NumPy arrays.
+OPERATIONS = {
+    "upsert": Operation(requests.Upsert, writes=True),
+    "update": Operation(requests.Update, writes=True),
+    "delete": Operation(requests.Delete, writes=True),
+    "get": Operation(requests.Get),
+    "scroll": Operation(requests.Scroll),
+    "count": Operation(requests.Count),
+    "search": Operation(requests.Search),
+    "search/batch": Operation(requests.SearchBatch),
+}
+
+
+class Backend(ABC):
+    """Methods block, may be called from any thread, and raise the errors of `nearkit_client.errors`."""
+
+    @property
+    @abstractmethod
+    def ready(self) -> bool:
+        """Whether start-up is over. Calls made earlier are answered too, but may wait."""
+
+    @abstractmethod
+    def create(self, name: str, settings: Settings) -> tuple[Info, bool]:
+        """The collection's info, and whether it is new."""
+
+    @abstractmethod
+    def infos(self) -> list[Info]: ...
+
+    @abstractmethod
+    def info(self, name: str) -> Info: ...
+
+    @abstractmethod
+    def change(self, name: str, change: SettingsChange) -> Info: ...
+
+    @abstractmethod
+    def drop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def run(self, name: str, operation: str, request: Any, halt: Halt) -> Any:
+        """One of `OPERATIONS`. Once `halt` is stopped, a read raises its reason."""
+
+    @abstractmethod
+    def distance(self, request: requests.Distance, halt: Halt) -> dict[str, Any]: ...
+
+    def search_seconds(self, name: str, request: requests.Search) -> float:
+        """What this search should take, if it can't block on anything; else infinity. Never blocks."""
+        return float("inf")
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The filter language, run on typed columns."""

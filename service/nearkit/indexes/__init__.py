@@ -1,0 +1,1 @@
+"""Indexes: each sees only slots and a space's distance."""

@@ -1,0 +1,105 @@
+"""What the engine asks of an index."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from nearkit.indexes.task import Task
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import U8
+from nearkit.kernels.workers import Halt, Workers
+from nearkit.models.base import Model
+from nearkit.spaces.probe import Probe
+from nearkit.spaces.sketch import Arrays
+from nearkit.spaces.space import Space
+
+
+class Build(NamedTuple):
+    """What index work runs with. It calls `halt.check()` every so often."""
+
+    workers: Workers
+    halt: Halt
+
+    def probe(self, space: Space, longest: int) -> Probe:
+        probe = space.probe(longest)
+        probe.watch(self.halt.address)
+        return probe
+
+
+class Index(ABC):
+    """Covers slots 0 to `count` - 1 of one generation, dead ones included.
+
+    One background thread changes an index while any number of others search it. An index that
+    needs a lock for that takes its own, and its writer works in slices of a few milliseconds.
+    An index whose `extend` raised is thrown away.
+    """
+
+    name: ClassVar[str]
+    exact: ClassVar[bool]
+    Parameters: ClassVar[type[Model]] = Model
+
+    def __init__(self, space: Space, parameters: Any) -> None:
+        self.space, self.parameters = space, parameters
+        self.count = 0
+
+    @classmethod
+    @abstractmethod
+    def serves(cls, space: Space) -> bool: ...
+
+    @abstractmethod
+    def compile(self) -> None:
+        """Load every kernel that `search` could call."""
+
+    @abstractmethod
+    def extend(self, values: Blobs, alive: U8, build: Build) -> None:
+        """Take up the slots from `count` to `values.length`, and raise `count` once they can be found.
+
+        The first call fits the index to the data and loads it in bulk. `alive` is a bitset of the
+        slots not deleted; the call is also made when only that has changed.
+        """
+
+    @abstractmethod
+    def search(self, task: Task, effort: int) -> None:
+        """Offer each query's candidates to the task. Only an inexact index reads `effort`."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """All that `restore` needs. Not called during `extend`."""
+
+    @abstractmethod
+    def restore(self, arrays: Arrays, values: Blobs) -> None:
+        """Become the index that gave these arrays, which are aligned and now this index's own."""
+
+    @abstractmethod
+    def check(self, values: Blobs, alive: U8) -> None:
+        """Raise AssertionError if an invariant is broken."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    @property
+    def prunes(self) -> bool:
+        """False where the data leaves the index so little to skip that the scan should answer."""
+        return True
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the data has grown or drifted so far from the fit that a new index should be built."""
+        return False
+
+    def least_effort(self, k: int) -> int:
+        """The smallest effort worth trying for k hits. Recall rises with effort from there."""
+        return 1
+
+    def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
+        """A new index over `values`, whose slot i was kept[i], if that beats building afresh.
+
+        `kept` rises, and may end with slots past `count`, which the result need not cover.
+        """
+        return None
+
+    def info(self) -> dict[str, Any]:
+        """Facts for users, as JSON."""
+        return {}

@@ -1,0 +1,134 @@
+"""A batch of queries and the best hits so far, which indexes and scans add to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.kernels.bitset import has
+from nearkit.kernels.blobs import Blobs, compare_bytes, locate
+from nearkit.kernels.jit import F64, I64, U8, F64Rows, I32Rows, inlined, kernel
+from nearkit.spaces.probe import measure, reach, report
+
+
+class Task(NamedTuple):
+    probe: int
+    queries: Blobs
+    values: Blobs
+    ids: Blobs  # order-preserving bytes, to settle ties
+    allowed: U8  # a bitset of the live slots that pass the filter
+    matching: int  # how many those are
+    limit: int  # slots from here on are not this index's to offer, though it may know them already
+    radius: float  # as reported; infinity for none
+    epsilon: float
+    # Row q is a heap, worst first, of sizes[q] hits: at most k, the rows' length.
+    distances: F64Rows
+    slots: I32Rows
+    sizes: I64
+    cutoffs: F64  # an item at a greater inner distance can't be a hit
+    horizons: F64  # what is surely past this inner distance may be pruned; under the cut-off with ε
+    evaluated: I64  # distances between the query and whole items
+    declined: U8  # an index sets this to hand the query over to the scan
+
+
+def new_task(
+    probe: int,
+    queries: Blobs,
+    values: Blobs,
+    ids: Blobs,
+    allowed: U8,
+    matching: int,
+    limit: int,
+    k: int,
+    radius: float = np.inf,
+    epsilon: float = 0.0,
+) -> Task:
+    n = queries.length
+    task = Task(
+        *(probe, queries, values, ids, allowed, matching, limit, float(radius), float(epsilon)),
+        distances=np.empty((n, k)),
+        slots=np.empty((n, k), np.int32),
+        sizes=np.zeros(n, np.int64),
+        cutoffs=np.empty(n),
+        horizons=np.empty(n),
+        evaluated=np.zeros(n, np.int64),
+        declined=np.zeros(n, np.uint8),
+    )
+    _open(task)
+    return task
+
+
+@kernel
+def _open(task: Task) -> None:
+    start = reach(task.probe, task.radius) if task.radius < np.inf else np.inf
+    for q in range(task.queries.length):
+        task.cutoffs[q] = task.horizons[q] = start
+
+
+@inlined
+def wanted(task: Task, slot: int) -> bool:
+    return slot < task.limit and has(task.allowed, slot) != 0
+
+
+@inlined
+def _after(ids: Blobs, distance: float, slot: int, other_distance: float, other: int) -> bool:
+    if distance != other_distance:
+        return distance > other_distance
+    a, a_size = locate(ids, slot)
+    b, b_size = locate(ids, other)
+    return compare_bytes(a, a_size, b, b_size) > 0
+
+
+@inlined
+def _sink(task: Task, q: int, size: int, distance: float, slot: int) -> None:
+    """Put a hit in the place of the worst among the first `size`."""
+    distances, slots, at = task.distances[q], task.slots[q], 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size:
+            child += _after(task.ids, distances[child + 1], slots[child + 1], distances[child], slots[child])
+        if not _after(task.ids, distances[child], slots[child], distance, slot):
+            break
+        distances[at], slots[at], at = distances[child], slots[child], child
+    distances[at], slots[at] = distance, slot
+
+
+@inlined
+def offer(task: Task, q: int, slot: int, inner: float) -> None:
+    """Propose a wanted slot at its true inner distance. No slot may be offered twice for one query."""
+    if not inner <= task.cutoffs[q]:
+        return
+    distance, distances, slots = report(task.probe, inner), task.distances[q], task.slots[q]
+    if distance > task.radius:
+        return
+    at, k = task.sizes[q], len(slots)
+    if at < k:
+        task.sizes[q] = at + 1
+        while at and _after(task.ids, distance, slot, distances[(at - 1) >> 1], slots[(at - 1) >> 1]):
+            distances[at], slots[at], at = distances[(at - 1) >> 1], slots[(at - 1) >> 1], (at - 1) >> 1
+        distances[at], slots[at] = distance, slot
+    elif _after(task.ids, distances[0], slots[0], distance, slot):
+        _sink(task, q, k, distance, slot)
+    else:
+        return
+    if task.sizes[q] == k:
+        task.cutoffs[q] = task.horizons[q] = reach(task.probe, distances[0])
+        if task.epsilon:
+            task.horizons[q] = reach(task.probe, distances[0] / (1 + task.epsilon))
+
+
+@inlined
+def consider(task: Task, q: int, slot: int) -> None:
+    """Measure to a wanted slot and offer it. The probe must be aimed at query q."""
+    task.evaluated[q] += 1
+    offer(task, q, slot, measure(task.probe, task.values, slot, task.cutoffs[q]))
+
+
+@kernel
+def sort_hits(task: Task) -> None:
+    """Turn each heap into a list by distance, then id."""
+    for q in range(task.queries.length):
+        distances, slots = task.distances[q], task.slots[q]
+        for last in range(task.sizes[q] - 1, 0, -1):
+            distance, slot = distances[last], slots[last]
+            distances[last], slots[last] = distances[0], slots[0]
+            _sink(task, q, last, distance, slot)

@@ -1,0 +1,130 @@
+"""A list of byte strings in one buffer: the form of values, ids and payloads everywhere."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.kernels.jit import I64, U8, inlined, kernel
+from nearkit.kernels.native import LINE, address_of, array_at, prefetch_span
+
+NO_OFFSETS = np.zeros(1, np.int64)
+
+
+class Blobs(NamedTuple):
+    """Blob i is `width` bytes at i * width, or with `width` 0, data[offsets[i]:offsets[i + 1]]."""
+
+    data: U8
+    offsets: I64
+    width: int
+    length: int
+
+    @staticmethod
+    def of(parts: Sequence[bytes], width: int = 0) -> "Blobs":
+        data = np.frombuffer(bytearray().join(parts), np.uint8)
+        if width:
+            return Blobs(data, NO_OFFSETS, width, len(parts))
+        return Blobs.of_sizes(data, np.fromiter(map(len, parts), np.int64, len(parts)))
+
+    @staticmethod
+    def of_sizes(data: U8, sizes: np.ndarray) -> "Blobs":
+        offsets = np.zeros(len(sizes) + 1, np.int64)
+        np.cumsum(sizes, out=offsets[1:])
+        return Blobs(data, offsets, 0, len(sizes))
+
+    @staticmethod
+    def of_rows(rows: np.ndarray) -> "Blobs":
+        rows = np.require(rows, requirements="CAW")
+        return Blobs(rows.reshape(-1).view(np.uint8), NO_OFFSETS, rows.shape[1] * rows.itemsize, len(rows))
+
+    @staticmethod
+    def joined(parts: Sequence["Blobs"]) -> "Blobs":
+        if len(parts) == 1:
+            return parts[0]
+        data = np.concatenate([part.used() for part in parts])
+        if parts[0].width:
+            return Blobs(data, NO_OFFSETS, parts[0].width, sum(part.length for part in parts))
+        return Blobs.of_sizes(data, np.concatenate([part.sizes() for part in parts]))
+
+    def start(self, i: int) -> int:
+        return i * self.width if self.width else int(self.offsets[i])
+
+    def at(self, i: int) -> U8:
+        return self.data[self.start(i) : self.start(i + 1)]
+
+    def used(self) -> U8:
+        return self.data[self.start(0) : self.start(self.length)]
+
+    def rows(self, dtype: type | np.dtype) -> np.ndarray:
+        """Blobs of one width as a matrix, without a copy."""
+        return self.used().view(dtype).reshape(self.length, self.width // np.dtype(dtype).itemsize)
+
+    def sizes(self) -> I64:
+        return np.full(self.length, self.width) if self.width else np.diff(self.offsets[: self.length + 1])
+
+    def longest(self) -> int:
+        return self.width or int(self.sizes().max(initial=0))
+
+    def span(self, first: int, last: int) -> "Blobs":
+        """Blobs first to last - 1, without a copy."""
+        last = min(last, self.length)
+        if self.width:
+            return Blobs(self.data[first * self.width :], NO_OFFSETS, self.width, last - first)
+        return Blobs(self.data, self.offsets[first : last + 1], 0, last - first)
+
+    def take(self, which: np.ndarray) -> "Blobs":
+        if self.width:
+            return Blobs.of_rows(self.rows(np.uint8).take(which, axis=0))
+        starts = self.offsets[which]
+        sizes = self.offsets[which + 1] - starts
+        taken = Blobs.of_sizes(np.empty(sizes.sum(), np.uint8), sizes)
+        _gather(self.data, starts, taken)
+        return taken
+
+    def tolist(self) -> list[bytes]:
+        data = self.used().tobytes()
+        if self.width:
+            return [data[at : at + self.width] for at in range(0, len(data), self.width)]
+        edges = (self.offsets[: self.length + 1] - self.offsets[0]).tolist()
+        return [data[start:end] for start, end in itertools.pairwise(edges)]
+
+
+@inlined
+def locate(blobs: Blobs, i: int) -> tuple[int, int]:
+    """The address and size of blob i."""
+    if blobs.width:
+        return address_of(blobs.data) + i * blobs.width, blobs.width
+    start = blobs.offsets[np.uint64(i)]
+    return address_of(blobs.data) + start, blobs.offsets[np.uint64(i + 1)] - start
+
+
+@inlined
+def fetch(blobs: Blobs, i: int) -> None:
+    """Start loading blob i. The hardware follows a long one by itself."""
+    address, size = locate(blobs, i)
+    prefetch_span(address, min(size, 24 * LINE))
+
+
+@inlined
+def copy_bytes(target: int, source: int, size: int) -> None:
+    to, of = array_at(target, size, np.uint8), array_at(source, size, np.uint8)
+    for i in range(size):
+        to[i] = of[i]
+
+
+@inlined
+def compare_bytes(a: int, a_size: int, b: int, b_size: int) -> int:
+    """Negative, zero or positive, as the bytes at `a` sort before, with or after those at `b`."""
+    left, right = array_at(a, a_size, np.uint8), array_at(b, b_size, np.uint8)
+    for i in range(min(a_size, b_size)):
+        if left[i] != right[i]:
+            return np.int64(left[i]) - np.int64(right[i])  # type: ignore[return-value]
+    return a_size - b_size
+
+
+@kernel
+def _gather(data: U8, starts: I64, taken: Blobs) -> None:
+    for i in range(taken.length):
+        address, size = locate(taken, i)
+        copy_bytes(address, address_of(data) + starts[i], size)

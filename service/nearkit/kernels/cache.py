@@ -1,0 +1,87 @@
+"""Where compiled kernels are kept on disk.
+
+Numba's own cache misses edits to a callee in another file, and writes beside the source. Here each
+module gets a directory named by its source, all that it imports, and the compiler's target.
+"""
+
+import atexit
+import functools
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import caching
+from numba.core.registry import cpu_target
+
+SOURCES = Path(__file__).parents[2]
+IMPORT = re.compile(r"^from (nearkit\.(?:kernels|spaces|indexes|geometry)[\w.]*) import", re.MULTILINE)
+
+
+@functools.cache
+def cache_root() -> Path:
+    if chosen := os.environ.get("NEARKIT_CACHE_DIR"):
+        return Path(chosen)
+    with suppress(OSError):
+        own = platformdirs.user_cache_path("nearkit", ensure_exists=True)
+        if os.access(own, os.W_OK):
+            return own
+    # Cached code is run, so a guessable path in a shared directory would let others plant some.
+    private = tempfile.mkdtemp(prefix="nearkit-kernels-")
+    atexit.register(shutil.rmtree, private, ignore_errors=True)
+    return Path(private)
+
+
+@functools.cache
+def _source(path: Path) -> tuple[str, list[Path]]:
+    text = path.read_text(encoding="utf-8")
+    modules = (SOURCES.joinpath(*name.split(".")) for name in IMPORT.findall(text))
+    return text, [path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in modules]
+
+
+@functools.cache
+def module_directory(path: Path) -> str:
+    reached = [path]
+    for module in reached:
+        reached += [other for other in dict.fromkeys(_source(module)[1]) if other not in reached]
+    target = (numba.__version__, numba.config.BOUNDSCHECK, cpu_target.target_context.codegen().magic_tuple())
+    digest = hashlib.sha256(repr((target, [_source(module)[0] for module in reached])).encode())
+    return f"{path.parent.name}.{path.stem}-{digest.hexdigest()[:16]}"
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, py_file: str) -> None:
+        self._py_file = py_file
+        self._directory = module_directory(Path(py_file))
+
+    def get_cache_path(self) -> str:
+        return str(cache_root() / self._directory)
+
+    def get_source_stamp(self) -> str:
+        return self._directory
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+    @classmethod
+    def from_function(cls, py_func: Callable[..., Any], py_file: str) -> "_Locator":
+        return cls(py_file)
+
+
+class _Implementation(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class KernelCache(caching.FunctionCache):
+    _impl_class = _Implementation
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full or read-only disk costs only another compile
+            super().save_overload(sig, data)

@@ -1,0 +1,138 @@
+"""The decorators of compiled code.
+
+A kernel's annotations are its one signature, so a module can be compiled ahead of its first call
+(`load`), and an argument of another type is an error rather than a silent second compile.
+Nothing here counts references, so nothing allocates: callers pass in scratch space.
+"""
+
+import functools
+import typing
+from collections.abc import Callable
+from types import ModuleType
+from typing import Annotated, Any, TypeVar
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from nearkit.kernels.cache import KernelCache
+
+U8 = Annotated[np.ndarray, types.uint8[::1]]
+I32 = Annotated[np.ndarray, types.int32[::1]]
+I64 = Annotated[np.ndarray, types.int64[::1]]
+U64 = Annotated[np.ndarray, types.uint64[::1]]
+F32 = Annotated[np.ndarray, types.float32[::1]]
+F64 = Annotated[np.ndarray, types.float64[::1]]
+U8Rows = Annotated[np.ndarray, types.uint8[:, ::1]]
+I32Rows = Annotated[np.ndarray, types.int32[:, ::1]]
+I64Rows = Annotated[np.ndarray, types.int64[:, ::1]]
+F32Rows = Annotated[np.ndarray, types.float32[:, ::1]]
+F64Rows = Annotated[np.ndarray, types.float64[:, ::1]]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PLAIN = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.void}
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+# Sums may be reordered and fused, so that they vectorize; infinity and NaN keep their meaning.
+_FAST = {"reassoc", "contract", "nsz"}
+
+
+def numba_type(hint: Any) -> types.Type:
+    if hint in _PLAIN:
+        return _PLAIN[hint]
+    if typing.get_origin(hint) is Annotated:
+        return hint.__metadata__[0]
+    fields = typing.get_type_hints(hint, include_extras=True)
+    return types.BaseTuple.from_types([numba_type(field) for field in fields.values()], hint)
+
+
+def _signature(function: Callable[..., Any]) -> Any:
+    hints = typing.get_type_hints(function, include_extras=True)
+    returns = numba_type(hints.pop("return"))
+    return returns(*map(numba_type, hints.values()))
+
+
+class Kernel(CPUDispatcher):
+    def load(self) -> None:
+        if self._can_compile:
+            with global_compiler_lock:
+                if self._can_compile:
+                    self._cache = KernelCache(self.py_func)
+                    self.compile(_signature(self.py_func))
+                    self.disable_compile()
+
+    def _compile_for_args(self, *args: Any, **keywords: Any) -> "Kernel":
+        self.load()
+        return self
+
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        self.load()
+        return super().get_call_template(args, keywords)
+
+
+class Callback:
+    """A function that compiled code reaches by address, so that its callers are compiled only once."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @functools.cached_property
+    def _compiled(self) -> CFunc:
+        signature = _signature(self.function)
+        options = {**_OPTIONS, "fastmath": _FAST}
+        compiled = CFunc(self.function, (signature.args, signature.return_type), {}, options)
+        compiled._cache = KernelCache(self.function)
+        compiled.compile()
+        _KEPT.append(compiled)
+        return compiled
+
+    @property
+    def address(self) -> int:
+        return self._compiled.address
+
+
+_KEPT: list[CFunc] = []  # two threads may each compile a callback; neither address may dangle
+
+
+def kernel(function: Function) -> Function:
+    """Compiled code that Python calls, without the GIL."""
+    options = {**_OPTIONS, "nopython": True, "nogil": True, "fastmath": _FAST, "no_cfunc_wrapper": True}
+    return Kernel(function, targetoptions=options)
+
+
+def _internal(function: Function, **options: Any) -> Function:
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+
+
+def helper(function: Function) -> Function:
+    """Compiled code that only other compiled code calls, for whatever types it is given."""
+    return _internal(function, fastmath=_FAST)
+
+
+def inlined(function: Function) -> Function:
+    """A helper that is copied into each caller."""
+    return _internal(function, fastmath=_FAST, forceinline=True)
+
+
+def macro(function: Function) -> Function:
+    """A helper pasted in before typing: the only kind that can return an array. Slow to compile."""
+    return _internal(function, fastmath=_FAST, inline="always")
+
+
+def strict(function: Function) -> Function:
+    """A helper whose arithmetic is done exactly as written."""
+    return _internal(function, fastmath=False)
+
+
+callback = Callback
+
+
+def load(*modules: ModuleType) -> None:
+    """Compile, or read from the cache, every kernel that the modules define or import."""
+    for module in modules:
+        for member in list(vars(module).values()):
+            if isinstance(member, Kernel):
+                member.load()

@@ -1,0 +1,67 @@
+"""Running serial kernels on several cores, and stopping them."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+
+
+class Halt:
+    """Tells work under way to stop. Kernels see the byte at `address`; Python calls `check`."""
+
+    def __init__(self) -> None:
+        self._flag = np.zeros(1, np.uint8)
+        self.address: int = self._flag.__array_interface__["data"][0]
+        self.reason: Exception | None = None
+
+    def stop(self, reason: Exception) -> None:
+        self.reason = reason
+        self._flag[0] = 1
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise self.reason
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """One pool per database. Numba's own thread layer is unsafe under concurrent callers."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or available_cores()
+        self._pool = ThreadPoolExecutor(max(1, self.threads - 1), "nearkit-worker")
+
+    def each(self, work: Callable[[int], object], count: int) -> None:
+        """Call work(0) to work(count - 1). The caller takes part, so a busy pool never blocks it."""
+        remaining = iter(range(count))
+
+        def drain() -> None:
+            try:
+                for part in remaining:
+                    work(part)
+            except BaseException:
+                for _ in remaining:
+                    pass
+                raise
+
+        helpers = [self._pool.submit(drain) for _ in range(min(self.threads, count) - 1)]
+        try:
+            drain()
+        finally:
+            started = [future for future in helpers if not future.cancel()]
+            if started:
+                wait(started)
+        for future in started:
+            future.result()
+
+    def spans(self, work: Callable[[int, int], object], first: int, last: int, step: int) -> None:
+        """Call work(start, end) on pieces of at most `step` that cover first to last - 1."""
+        starts = range(first, last, step)
+        self.each(lambda part: work(starts[part], min(starts[part] + step, last)), len(starts))
+
+    def close(self) -> None:
+        self._pool.shutdown()

@@ -1,0 +1,12 @@
+"""The limits of the public API. Input past one is refused before memory is spent on it."""
+
+BODY_BYTES = 64 << 20
+ITEMS = 10_000  # per upsert; also queries per batch, `k` and `limit`
+BATCH_HITS = 1_000_000
+DIM = 65_536  # also code points in a string, and members of a jaccard set
+SET_POINTS = 1_000_000
+COORDINATE = 1e15
+ID_BYTES = 512
+PAYLOAD_BYTES = 1 << 20
+NESTING = 32
+SEARCH_SECONDS = 60.0

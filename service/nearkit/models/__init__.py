@@ -1,0 +1,1 @@
+"""Settings, requests and replies: one pydantic model each, for HTTP and embedded callers alike."""

@@ -1,0 +1,55 @@
+"""What every request model shares: strictness, ids, and errors that name the field."""
+
+import difflib
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from nearkit import limits
+from nearkit_client.errors import Invalid
+
+Id = Annotated[int, Field(ge=-(2**63), lt=2**63)] | Annotated[str, Field(max_length=limits.ID_BYTES)]
+Ids = Annotated[list[Id], Field(max_length=limits.ITEMS, fail_fast=True)]
+Value = Annotated[Any, Field(description="A value of the collection's metric, as JSON or packed.")]
+Filter = Annotated[dict[str, Any], Field(description="A filter in MongoDB's notation.")]
+Include = Annotated[
+    list[Annotated[str, Field(pattern=r"^(payload(\.[^.]+)*|value|witness)$")]],
+    Field(max_length=limits.ITEMS, fail_fast=True),
+]
+
+_CURES = {
+    "include": 'include takes "payload", "payload.<path>", "value" and "witness"',
+    "id": f"an id is a string of at most {limits.ID_BYTES} bytes or a signed 64-bit integer",
+}
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, fields: Any, within: str = "") -> Self:
+        """The model, or an `Invalid` that says which field is wrong. `within` prefixes its name."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_input=False)
+            # A misspelt field also makes the right one missing; the misspelling is the cause.
+            problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+            raise Invalid(cls._describe(problem, within)) from None
+
+    @classmethod
+    def _describe(cls, problem: Any, within: str) -> str:
+        steps = [step for step in problem["loc"] if not str(step).startswith(("constrained-", "dict["))]
+        steps = [step for step in steps if step != "str"] or steps
+        path = within + "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in steps)
+        path = path.lstrip(".").encode(errors="replace").decode()
+        if problem["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(str(steps[-1])[:80], cls.model_fields, 1)
+            return f"{path}: unknown field" + (f"; did you mean {close[0]}?" if close else "")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("model_type", "model_attributes_type"):
+            message = "must be an object"
+        elif problem["type"] not in ("missing", "too_long", "list_type"):
+            last_name = next((step for step in reversed(steps) if isinstance(step, str)), "")
+            message = _CURES.get(last_name.removesuffix("s"), message)
+        return f"{path}: {message}" if path else message

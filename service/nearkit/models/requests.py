@@ -1,0 +1,158 @@
+"""The bodies of the item and search operations."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from nearkit import limits
+from nearkit.models.base import Filter, Id, Ids, Include, Model, Value
+from nearkit.models.settings import Recall, SpaceSettings
+
+Bounded = Annotated[int, Field(ge=1, le=limits.ITEMS)]
+Path = Annotated[str, Field(pattern=r"^[^.$][^.]*(\.[^.$][^.]*)*$", max_length=4096)]
+Epsilon = Annotated[float, Field(ge=0, le=1e6)]
+
+
+class Item(Model):
+    id: Id
+    value: Value
+    payload: dict[str, Any] | None = None
+
+
+class Upsert(Model):
+    """`items`, or the same as columns: `ids`, `values` (a list, or one packed array) and `payloads`."""
+
+    items: Annotated[list[Item], Field(max_length=limits.ITEMS, fail_fast=True)] | None = None
+    ids: Ids | None = None
+    values: Value = None
+    payloads: Annotated[list[dict[str, Any] | None], Field(fail_fast=True)] | None = None
+    replace: Filter | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.items is not None:
+            if self.ids is not None or self.values is not None or self.payloads is not None:
+                raise ValueError("give items, or ids and values, not both")
+        elif self.ids is None or self.values is None:
+            raise ValueError("give items, or ids and values")
+        elif self.payloads is not None and len(self.payloads) != len(self.ids):
+            raise ValueError(f"payloads: {len(self.payloads)} payloads for {len(self.ids)} ids")
+        return self
+
+    def columns(self) -> tuple[list[int | str], Any, list[dict[str, Any] | None] | None]:
+        if self.items is None:
+            return self.ids or [], self.values, self.payloads
+        items = self.items
+        return [item.id for item in items], [item.value for item in items], [item.payload for item in items]
+
+
+class Delete(Model):
+    ids: Ids | None = None
+    filter: Filter | None = None
+
+    @model_validator(mode="after")
+    def _names_items(self) -> Self:
+        if self.ids is None and self.filter is None:
+            raise ValueError("give ids or filter")
+        return self
+
+
+class Update(Delete):
+    set: dict[Path, Any] | None = None
+    unset: Annotated[list[Path], Field(max_length=limits.ITEMS, fail_fast=True)] | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.set and not self.unset:
+            raise ValueError("give set or unset")
+        return self
+
+
+class Get(Model):
+    ids: Ids
+    include: Include | None = None
+    packed: bool = False
+
+
+class Count(Model):
+    filter: Filter | None = None
+
+
+class Scroll(Count):
+    cursor: Annotated[str, Field(max_length=1024)] | None = None
+    limit: Bounded = 100
+    include: Include | None = None
+    packed: bool = False
+
+
+class SearchOptions(Model):
+    k: Bounded | None = None
+    radius: float | None = None
+    offset: Annotated[int, Field(ge=0, lt=limits.ITEMS)] = 0
+    group_by: Path | None = None
+    group_size: Bounded | None = None
+    diverse: Bounded | None = None
+    filter: Filter | None = None
+    include: Include | None = None
+    exact: bool = False
+    recall: Recall | None = None
+    epsilon: Epsilon | None = None
+    effort: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    explain: bool = False
+    packed: bool = False
+
+    @property
+    def wanted(self) -> int:
+        """`k`, or its default."""
+        return self.k or (10 if self.radius is None else limits.ITEMS - self.offset)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.exact + (self.recall is not None) + (self.epsilon is not None) + bool(self.effort) > 1:
+            raise ValueError("give at most one of exact, recall, epsilon and effort")
+        if self.offset + self.wanted > limits.ITEMS:
+            raise ValueError(f"offset + k must be at most {limits.ITEMS}")
+        if self.group_size is not None:
+            if self.group_by is None:
+                raise ValueError("group_size needs group_by")
+            if (self.offset + (self.k or 1)) * self.group_size > limits.ITEMS:
+                raise ValueError(f"(offset + k) × group_size must be at most {limits.ITEMS}")
+        if self.diverse is not None:
+            if self.group_by is not None or self.offset:
+                raise ValueError("diverse does not go with group_by or offset")
+            if self.diverse < (self.k or 10):
+                raise ValueError(
+                    "diverse is the number of nearest items to choose k from: make it at least k"
+                )
+        return self
+
+
+class Search(SearchOptions):
+    query: Value = None
+    id: Id | None = None
+
+    @model_validator(mode="after")
+    def _one_query(self) -> Self:
+        if (self.query is None) == (self.id is None):
+            raise ValueError("give either query or id")
+        return self
+
+
+class SearchBatch(SearchOptions):
+    """`queries` is a list of values, or one packed array. `columns` asks for the compact reply."""
+
+    queries: Value = None
+    ids: Ids | None = None
+    columns: bool = False
+
+    @model_validator(mode="after")
+    def _one_kind_of_query(self) -> Self:
+        if (self.queries is None) == (self.ids is None):
+            raise ValueError("give either queries or ids")
+        return self
+
+
+class Distance(SpaceSettings):
+    a: Value
+    b: Value
+    epsilon: Epsilon | None = None

@@ -1,0 +1,68 @@
+"""A collection's name and settings."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from nearkit import limits
+from nearkit.models.base import Model
+from nearkit_client.errors import Invalid
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$"
+DEFAULT_RECALL = 0.99
+
+
+def check_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise Invalid(
+            f"name: {name!a:.140} is not a collection name; use 1 to 128 letters, digits, "
+            "'_', '-' or '.', starting with a letter or digit"
+        )
+    return name
+
+
+def _shortest(choice: str | dict[str, Any]) -> str | dict[str, Any]:
+    if isinstance(choice, dict):
+        if not isinstance(choice.get("type"), str):
+            raise ValueError('give a name, or {"type": name, ...parameters}')
+        if len(choice) == 1:
+            return choice["type"]
+    return choice
+
+
+Choice = Annotated[
+    str | dict[str, Any],
+    AfterValidator(_shortest),
+    Field(description='A name, or {"type": name, ...parameters}.'),
+]
+Recall = Annotated[float, Field(gt=0, le=1, description="The mean share of the true hits to find.")]
+
+
+def split_choice(choice: str | dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name and the parameters."""
+    if isinstance(choice, str):
+        return choice, {}
+    return choice["type"], {key: value for key, value in choice.items() if key != "type"}
+
+
+class SpaceSettings(Model):
+    """What a value is and how far apart two are. These never change."""
+
+    metric: Choice
+    dim: Annotated[int, Field(ge=1, le=limits.DIM)] | None = None
+    dtype: Literal["float32", "float64"] | None = None
+    set_distance: Choice | None = None
+    transform: Choice | None = None
+
+
+class Settings(SpaceSettings):
+    index: Choice = "auto"
+    recall: Recall | None = None
+
+
+class SettingsChange(Model):
+    """A field left out stays as it is; a null `recall` is unset again."""
+
+    index: Choice = "auto"
+    recall: Recall | None = None

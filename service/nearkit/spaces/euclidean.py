@@ -1,0 +1,32 @@
+"""`l2`: the Euclidean distance."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from nearkit.kernels.jit import F64, callback, inlined
+from nearkit.kernels.native import array_at
+from nearkit.spaces.probe import State
+from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
+
+
+@inlined
+def _squared(query: F64, row: np.ndarray) -> float:
+    total = 0.0
+    for d in range(len(query)):
+        gap = query[d] - row[d]
+        total += gap * gap
+    return total
+
+
+@callback
+def _measure(probe: State, address: int, size: int, cutoff: float) -> float:
+    if is_wide(probe, size):
+        return np.sqrt(_squared(query_of(probe), array_at(address, probe.dim, np.float64)))
+    return np.sqrt(_squared(query_of(probe), array_at(address, probe.dim, np.float32)))
+
+
+class Euclidean(VectorSpace):
+    name = "l2"
+    slack = 1e-150  # smaller gaps vanish when squared
+    functions: ClassVar = {"aim": aim_vector, "measure": _measure}

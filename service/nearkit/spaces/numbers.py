@@ -1,0 +1,107 @@
+"""Reading arrays of numbers or bits from requests: lists, NumPy arrays, or the packed form."""
+
+import binascii
+import math
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from nearkit import limits
+from nearkit.spaces.space import Label
+from nearkit_client.errors import Invalid
+
+_PACKED_TYPES = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8"), "bits": np.dtype(np.uint8)}
+
+
+def unpack(packed: dict[str, Any], where: str) -> np.ndarray:
+    """The array that {"dtype", "shape", "data"} stands for; bools, for bits."""
+    if packed.keys() != {"dtype", "shape", "data"}:
+        raise Invalid(f"{where}: a packed value has exactly the fields dtype, shape and data")
+    name, shape = packed["dtype"], packed["shape"]
+    if not isinstance(name, str) or name not in _PACKED_TYPES:
+        raise Invalid(f"{where}: a packed dtype is float32, float64 or bits")
+    if not (
+        isinstance(shape, list)
+        and 1 <= len(shape) <= 3
+        and all(type(size) is int and 0 <= size <= limits.SET_POINTS for size in shape)
+    ):
+        raise Invalid(f"{where}: a packed shape is a list of 1 to 3 sizes, each at most {limits.SET_POINTS}")
+    try:
+        data = binascii.a2b_base64(packed["data"], strict_mode=True)
+    except (ValueError, TypeError):
+        raise Invalid(f"{where}: packed data is not base64") from None
+    stored = [*shape[:-1], (shape[-1] + 7) // 8] if name == "bits" else shape
+    needed = math.prod(stored) * _PACKED_TYPES[name].itemsize
+    if len(data) != needed:
+        raise Invalid(f"{where}: {name} of shape {shape} takes {needed} bytes, but data has {len(data)}")
+    array = np.frombuffer(data, _PACKED_TYPES[name]).reshape(stored)
+    return np.unpackbits(array, axis=-1, count=shape[-1]).view(bool) if name == "bits" else array
+
+
+def as_sequence(values: Any, where: str) -> list[Any] | np.ndarray:
+    """Many values, given as a list, an array, or one packed array."""
+    if isinstance(values, dict):
+        values = unpack(values, where)
+    if isinstance(values, list) or (isinstance(values, np.ndarray) and values.ndim):
+        return values
+    raise Invalid(f"{where}: must be a list or a packed array")
+
+
+def _row(value: Any, dim: int, where: str, kinds: set[type]) -> np.ndarray:
+    if isinstance(value, dict):
+        value = unpack(value, where)
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        value = value.tolist()
+    if isinstance(value, np.ndarray):
+        if value.shape != (dim,):
+            raise Invalid(f"{where}: has shape {list(value.shape)}, but {dim} numbers are due")
+        return value
+    if not isinstance(value, list):
+        raise Invalid(f"{where}: must be a list of {dim} numbers, not {_describe(value)}")
+    if not kinds.issuperset(map(type, value)):
+        at = next(i for i, number in enumerate(value) if type(number) not in kinds)
+        raise Invalid(f"{where}: position {at} holds {_describe(value[at])}, where a number is due")
+    if len(value) != dim:
+        raise Invalid(f"{where}: has {len(value)} numbers, but {dim} are due")
+    try:
+        return np.array(value, np.float64)
+    except OverflowError:
+        raise Invalid(f"{where}: a coordinate must be at most {limits.COORDINATE:g} in size") from None
+
+
+def _describe(value: Any) -> str:
+    names = {str: "a string", list: "a list", dict: "an object", bool: "a boolean", type(None): "null"}
+    return names.get(type(value), "a single number" if isinstance(value, int | float) else "another type")
+
+
+def read_rows(values: Any, dim: int, label: Label, *, bools: bool = False) -> np.ndarray:
+    """An (n, dim) array of any real type. Nothing is reshaped, and no string or null becomes a number."""
+    kinds = {int, float, bool} if bools else {int, float}
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.shape[1:] == (dim,):
+        return values
+    if not len(values):
+        return np.empty((0, dim))
+    if (
+        isinstance(values, list)
+        and all(type(row) is list and len(row) == dim for row in values)
+        and kinds.issuperset(map(type, chain.from_iterable(values)))
+    ):
+        try:
+            return np.array(values, np.float64)
+        except OverflowError:
+            pass  # the row-by-row reading names the culprit
+    rows = [_row(value, dim, label(i), kinds) for i, value in enumerate(values)]
+    return rows[0][None] if len(rows) == 1 else np.array(rows)
+
+
+def read_coordinates(values: Any, dim: int, dtype: np.dtype, label: Label) -> np.ndarray:
+    """A contiguous (n, dim) array of finite numbers within the limit, rounded to `dtype`."""
+    rows = read_rows(values, dim, label)
+    if rows.size and not -limits.COORDINATE <= float(rows.min()) <= float(rows.max()) <= limits.COORDINATE:
+        row, at = np.argwhere(~(np.abs(rows.astype(np.float64)) <= limits.COORDINATE))[0]
+        raise Invalid(
+            f"{label(row)}: position {at} holds {rows[row, at]}; a coordinate must be finite "
+            f"and at most {limits.COORDINATE:g} in size"
+        )
+    return np.array(rows, dtype, order="C")

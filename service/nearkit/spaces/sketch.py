@@ -1,0 +1,47 @@
+"""Short summaries of values, from which a lower bound on the inner distance follows."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numba import types
+
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import F32, U8Rows, inlined
+from nearkit.kernels.native import address_of, function_at
+
+Arrays = dict[str, np.ndarray]
+
+
+class Sketch(ABC):
+    """Fitted on a sample, and never changed. Its bounds are true for any value, however unlike the sample."""
+
+    width: int  # bytes per item
+
+    @property
+    @abstractmethod
+    def bound(self) -> int:
+        """The address of a callback(query row, item rows, slots, count, out) -> int, all by address.
+
+        For each of `count` int32 slots it writes a float32 to `out`, rounded down, that the inner
+        distance from the query to the item in that row of the items is not below.
+        """
+
+    @abstractmethod
+    def encode(self, values: Blobs) -> U8Rows:
+        """A row for each item."""
+
+    @abstractmethod
+    def prepare(self, queries: Blobs) -> U8Rows:
+        """A row for each query, with all that the callback needs to know."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """The fitted state, for `Space.restore_sketch`."""
+
+
+_call_bound = function_at(types.int64, *[types.int64] * 5)
+
+
+@inlined
+def lower_bounds(bound: int, query_row: int, rows: U8Rows, slots: int, count: int, out: F32) -> None:
+    _call_bound(bound, (query_row, address_of(rows), slots, count, address_of(out)))

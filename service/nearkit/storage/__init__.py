@@ -1,0 +1,1 @@
+"""The record, which is the truth, and the files derived from it."""

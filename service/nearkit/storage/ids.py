@@ -1,0 +1,41 @@
+"""Ids as bytes that sort as the ids do: integers first, by value, then strings, by code point."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nearkit import limits
+from nearkit.kernels.blobs import Blobs
+from nearkit_client.errors import Invalid
+
+INTEGER, STRING = b"\x01", b"\x02"
+INTEGER_WIDTH = 9
+_LAYOUT = np.dtype([("kind", np.uint8), ("biased", ">u8")])
+_BIAS = 1 << 63
+
+
+def encode_ids(ids: Sequence[int | str], label: Callable[[int], str]) -> list[bytes]:
+    encoded = []
+    for i, name in enumerate(ids):
+        if isinstance(name, int):
+            encoded.append((name + _BIAS + (1 << 64)).to_bytes(INTEGER_WIDTH))
+            continue
+        try:
+            text = name.encode()
+        except UnicodeEncodeError:
+            raise Invalid(f"{label(i)}: holds half of a surrogate pair, which is not text") from None
+        if len(text) > limits.ID_BYTES:
+            raise Invalid(f"{label(i)}: is {len(text)} bytes long; the limit on an id is {limits.ID_BYTES}")
+        encoded.append(STRING + text)
+    return encoded
+
+
+def decode_id(encoded: bytes) -> int | str:
+    return int.from_bytes(encoded[1:]) - _BIAS if encoded[:1] == INTEGER else encoded[1:].decode()
+
+
+def decode_ids(ids: Blobs) -> np.ndarray:
+    """As int64 if the blobs have one width, which says that all are integers; else as objects."""
+    if ids.width:
+        return (ids.used().view(_LAYOUT)["biased"] ^ np.uint64(_BIAS)).view(np.int64)
+    return np.fromiter(map(decode_id, ids.tolist()), object, ids.length)

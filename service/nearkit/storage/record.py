@@ -1,0 +1,103 @@
+"""The record: the truth about a collection, from which all else can be rebuilt."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+FORMAT = 1
+
+
+@dataclass
+class Changes:
+    """One step, all or nothing. No id occurs twice in it.
+
+    Ids are order-preserving bytes, values are as their space lays them out, and a payload is the
+    text of a JSON object, or empty for {}.
+    """
+
+    deleted: list[bytes] = field(default_factory=list)
+    ids: list[bytes] = field(default_factory=list)  # upserted, with these values and payloads
+    values: Sequence[bytes | memoryview] = field(default_factory=list)
+    payloads: list[bytes] = field(default_factory=list)
+    updated: list[bytes] = field(default_factory=list)  # existing items that get only a new payload
+    updated_payloads: list[bytes] = field(default_factory=list)
+
+
+class Shard(NamedTuple):
+    number: int
+    of: int
+
+
+WHOLE = Shard(0, 1)
+
+
+class Behind(Exception):
+    """Tombstones that the reader has not seen are gone; it must read again from 0."""
+
+
+class Raced(Exception):
+    """Another writer committed first."""
+
+
+class Record(ABC):
+    """Safe to call from any thread. Faults are raised as `DiskFull` or `Unavailable`."""
+
+    identity: str  # random, and new whenever `seq` could repeat: what derived files are stamped with
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def change_settings(self, settings: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def seq(self) -> int:
+        """The number of the last committed change; 0 before the first."""
+
+    @abstractmethod
+    def commit(self, steps: Sequence[Changes], after: int | None = None) -> int:
+        """Apply the steps in order, in one durable transaction, and return the new `seq`.
+
+        With `after`, raise `Raced` instead unless that is still the current `seq`.
+        """
+
+    @abstractmethod
+    def changes(self, since: int, shard: Shard = WHOLE) -> Iterator[tuple[Changes, int]]:
+        """What has changed after `since`, in pages of a few megabytes, oldest first.
+
+        All pages, of which there is at least one, come from one consistent state, and carry its
+        `seq`. An item whose value is as it was at `since` comes as `updated`. Raises `Behind`.
+        """
+
+    @abstractmethod
+    def reclaim(self, through: int) -> None:
+        """Forget the tombstones up to `through`, and give unused disk back, in short steps."""
+
+    @abstractmethod
+    def disk_bytes(self) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Catalog(ABC):
+    """The records of one database, by collection name."""
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def create(self, name: str, settings: dict[str, Any]) -> Record:
+        """Durably and atomically. Raises `Conflict` if the name is taken."""
+
+    @abstractmethod
+    def open(self, name: str) -> Record:
+        """Raises `CollectionNotFound`, or `Unavailable` if the record is damaged or of a newer format."""
+
+    @abstractmethod
+    def drop(self, name: str) -> None:
+        """Durably and atomically, even if the record is damaged. Raises `CollectionNotFound`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
