@@ -1,1 +1,51 @@
-"""The command line."""
+"""The command line. A command imports what is slow to load, Numba above all, only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from nearkit.cli import collections, compiling
+from nearkit.cli.terminal import complain
+from nearkit_client.errors import NearkitError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command("list")(collections.list_collections)
+app.command()(collections.info)
+app.command()(collections.drop)
+app.command("compile")(compiling.compile_kernels)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"nearkit {version('nearkit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Similarity search in any metric. Try `nearkit demo`."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 on success, 1 on failure, 2 on wrong usage and 130 when interrupted."""
+    try:
+        app(arguments, prog_name="nearkit")
+    except NearkitError as error:
+        complain(error.detail)
+        sys.exit(1)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

@@ -1,0 +1,3 @@
+from nearkit.cli import main
+
+main()

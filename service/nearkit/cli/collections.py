@@ -1,0 +1,63 @@
+"""`nearkit list`, `info` and `drop`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from nearkit.cli.session import Name, Session, with_session
+from nearkit.cli.terminal import print_table, say, size
+from nearkit.models.settings import split_choice
+
+
+def _summary(info: dict[str, Any]) -> list[Any]:
+    metric = split_choice(info["metric"])[0]
+    if info.get("set_distance"):
+        metric = f"{split_choice(info['set_distance'])[0]} over {metric}"
+    counts = f"{info['count']:,}", size(info["memory_bytes"]), size(info["disk_bytes"])
+    return [info["name"], metric, info.get("dim"), info["active_index"], *counts]
+
+
+@with_session
+def list_collections(session: Session) -> None:
+    """List the collections."""
+    with session.open() as db:
+        infos = db.list()
+
+    def show() -> None:
+        if not infos:
+            return say("No collections yet. Make one with: nearkit import NAME FILE --metric METRIC")
+        columns = ["name", "metric", "dim", "index", "items", "memory", "disk"]
+        print_table(columns, map(_summary, infos), right=["dim", "items", "memory", "disk"])
+
+    session.report({"collections": infos}, show)
+
+
+@with_session
+def info(session: Session, name: Name) -> None:
+    """Show a collection's settings, size and state."""
+    with session.open() as db:
+        fields = db[name].info()
+    rows = [
+        (field.removesuffix("_bytes"), size(value) if field.endswith("_bytes") else value)
+        for field, value in fields.items()
+        if value is not None and value != {}
+    ]
+    session.report(fields, lambda: print_table(["", ""], rows))
+
+
+@with_session
+def drop(
+    session: Session,
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Delete a collection and all its items."""
+    with session.open() as db:
+        if not yes:
+            count = db[name].info()["count"]
+            if not sys.stdin.isatty():
+                raise typer.BadParameter(f"add --yes to drop {name} and its {count:,} items")
+            typer.confirm(f"Drop {name} and its {count:,} items?", abort=True, err=True)
+        db.drop(name)
+    session.report({"dropped": name}, lambda: say(f"Dropped {name}."))

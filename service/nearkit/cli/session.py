@@ -1,0 +1,88 @@
+"""The options that every command on a database shares.
+
+@with_session
+def count(session: Session, name: Name) -> None:
+    with session.open() as db:
+        n = db[name].count()
+    session.report({"count": n}, lambda: say(f"{n:,} items"))
+"""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import orjson
+import typer
+
+import nearkit
+import nearkit_client
+from nearkit.cli.terminal import print_json
+from nearkit_client.errors import Invalid
+
+if TYPE_CHECKING:
+    from nearkit_client import Client
+
+DEFAULT_URL = "http://127.0.0.1:7878"
+
+Name = Annotated[str, typer.Argument(help="The collection.", show_default=False)]
+
+
+def _option(*flags: str, help: str, **more: Any) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel="Database and output", show_default=False, **more)
+
+
+@dataclass
+class Session:
+    url: Annotated[str | None, _option(help=f"The server. Default: NEARKIT_URL, or {DEFAULT_URL}.")] = None
+    data: Annotated[Path | None, _option(help="A data directory to use with no server.")] = None
+    key: Annotated[str | None, _option(help="The server's key. Default: NEARKIT_API_KEY.")] = None
+    json: Annotated[bool, _option("--json", help="Print the result as JSON.")] = False
+
+    def open(self, create: bool = False) -> "Client":
+        """Only with `create` may `--data` name a directory that is not there yet."""
+        if self.data is None:
+            url = self.url or os.environ.get("NEARKIT_URL") or DEFAULT_URL
+            key = self.key or os.environ.get("NEARKIT_API_KEY") or os.environ.get("NEARKIT_READ_ONLY_API_KEY")
+            return nearkit_client.Client(url if "://" in url else f"http://{url}", api_key=key or None)
+        if self.url is not None:
+            raise typer.BadParameter("give --url or --data, not both")
+        if not create and not self.data.is_dir():
+            raise Invalid(f"--data: there is no directory {self.data}")
+        return nearkit.open(self.data)
+
+    def report(self, result: Any, for_people: Callable[[], object]) -> None:
+        if self.json:
+            print_json(result)
+        else:
+            for_people()
+
+
+def with_session(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces the command's first parameter, a `Session`, with the options that make one."""
+    shared = inspect.signature(Session).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        command(Session(**{name: options.pop(name) for name in shared}), **options)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def json_option(text: str, flag: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise typer.BadParameter(f"not JSON: {error}", param_hint=flag) from None
+
+
+def choice_option(text: str | None, flag: str) -> Any:
+    """A metric or an index: its name, or {"type": name, ...parameters}."""
+    return json_option(text, flag) if text and text.lstrip().startswith("{") else text

@@ -1,0 +1,83 @@
+"""Output. Results go to stdout and all else to stderr. Text from users is never markup or an escape code."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+from rich import box, filesize, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Control codes, the marks that reorder text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def plain(value: Any) -> Text:
+    """Text as it is, with control codes spelt out; anything else as JSON."""
+    if not isinstance(value, str):
+        value = "" if value is None else _json(value)
+    return Text(_UNPRINTABLE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), value))
+
+
+def _json(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def print_json(value: Any) -> None:
+    """One line of UTF-8, whatever the locale."""
+    text = _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", _json(value))
+    sys.stdout.buffer.write(text.encode() + b"\n")
+    sys.stdout.flush()
+
+
+def say(message: str) -> None:
+    out.print(plain(message), soft_wrap=True)
+
+
+def note(message: str) -> None:
+    err.print(plain(message), style="dim", soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], right: Sequence[str] = ()) -> None:
+    """`right` names the columns of numbers. Empty names give a table with no header."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(columns))
+    for name in columns:
+        table.add_column(plain(name), justify="right" if name in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    out.print(table)
+
+
+def size(count: int) -> str:
+    return filesize.decimal(count)
+
+
+@contextmanager
+def progress_bar(task: str) -> Iterator[Callable[[int, float | None], None]]:
+    """Yields a function that takes the items done, and the share of the work done if that is known."""
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[items]:,} items"),
+        progress.TimeRemainingColumn(),
+        console=err,
+        transient=True,
+        disable=not err.is_terminal,
+    ) as bar:
+        job = bar.add_task(task, total=None, items=0)
+        yield lambda items, share: bar.update(
+            job, items=items, completed=share, total=None if share is None else 1.0
+        )
