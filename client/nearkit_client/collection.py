@@ -1,0 +1,237 @@
+"""A collection's methods. Each is written once; see `steps`."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from nearkit_client.errors import Invalid, Timeout, TooLarge, Unavailable
+from nearkit_client.inputs import as_column, as_fields, as_json, as_value, collection_name
+from nearkit_client.progress import Progress, reporting
+from nearkit_client.results import BatchHits, Hits, Item, Page
+from nearkit_client.splitting import in_parts, queries_per_batch, refuse_repeats
+from nearkit_client.steps import Awaiting, Blocking, Call, Pause, Steps, Transport, operation
+
+Choice = str | Mapping[str, Any]
+Filter = Mapping[str, Any]
+Info = dict[str, Any]
+_PAGE_ITEMS = 1_000
+_LONGEST_POLL = 0.1
+
+
+class SearchOptions(TypedDict, total=False):
+    radius: float | None
+    offset: int | None
+    group_by: str | None
+    group_size: int | None
+    diverse: int | None
+    filter: Filter | None
+    include: Sequence[str] | None
+    exact: bool | None
+    recall: float | None
+    epsilon: float | None
+    effort: int | None
+    explain: bool | None
+
+
+class Changes(TypedDict, total=False):
+    index: Choice
+    recall: float | None
+
+
+class CollectionMethods:
+    def __init__(self, transport: Transport, name: str) -> None:
+        self._transport = transport
+        self.name = collection_name(name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} at {self._transport.address}>"
+
+    def _call(self, action: str, *, repeatable: bool = True, **fields: Any) -> Call:
+        return Call(action, self.name, as_fields(fields), repeatable)
+
+    @operation
+    def info(self) -> Steps[Info]:
+        """The settings, with `count`, `pending`, `active_index`, `memory_bytes`, `disk_bytes` and more."""
+        return (yield Call("info", self.name))
+
+    @operation
+    def patch(self, **changes: Unpack[Changes]) -> Steps[Info]:
+        """Change `index` or `recall`, and return the info. `recall=None` unsets it."""
+        return (yield Call("patch", self.name, as_json(changes, "settings")))
+
+    @operation
+    def wait(self, timeout: float | None = None, *, progress: Progress = False) -> Steps[Info]:
+        """Return the info once every item is in the index. Searches need not wait for that."""
+        start, pause = time.monotonic(), 0.001
+        with reporting(progress, f"indexing {self.name}") as report:
+            while True:
+                info = yield Call("info", self.name)
+                if info.get("error"):
+                    raise Unavailable(f"collection {self.name}: {info['error']}")
+                report(max(0, info["count"] - info["pending"]), info["count"])
+                if not info["pending"] and not info.get("building"):
+                    return info
+                if timeout is not None and time.monotonic() - start > timeout:
+                    raise Timeout(f"still indexing after {timeout:g} s: {info['pending']:,} items pending")
+                yield Pause(pause)
+                pause = min(1.5 * pause, _LONGEST_POLL)
+
+    @operation
+    def upsert(
+        self,
+        ids: Iterable[Any],
+        values: Any,
+        payloads: Iterable[Mapping[str, Any] | None] | None = None,
+        *,
+        replace: Filter | None = None,
+        progress: Progress = False,
+    ) -> Steps[int]:
+        """Store items, replacing those with the same ids. Other items that match `replace` are deleted."""
+        columns = {"ids": as_column(ids, "ids"), "values": as_column(values, "values", values=True)}
+        if payloads is not None:
+            columns["payloads"] = as_column(payloads, "payloads")
+        for name, column in columns.items():
+            if len(column) != len(columns["ids"]):
+                raise Invalid(f"{name}: {len(column)} {name} for {len(columns['ids'])} ids; give one per id")
+
+        def before_split() -> None:
+            if replace is not None:
+                raise TooLarge(
+                    "replace: the call must fit one request (10,000 items, 64 MiB), since each part would "
+                    "delete the one before; use a narrower filter, or upsert and then delete"
+                )
+            refuse_repeats(columns["ids"])
+
+        call, remote = self._call("upsert", replace=replace), self._transport.remote
+        with reporting(progress, f"upserting into {self.name}") as report:
+            replies = yield from in_parts(
+                call, columns, remote, before_split=before_split, report=report, stored="upserted"
+            )
+        return sum(reply["upserted"] for reply in replies)
+
+    def _change(self, call: Call, ids: Iterable[Any] | None, counted: str) -> Steps[int]:
+        if ids is None:
+            return (yield call)[counted]
+        column = as_column(ids, "ids", ordered=False)
+        if {int, str}.issuperset(map(type, column)):
+            column = list(dict.fromkeys(column))  # an id in two parts would be counted twice
+        replies = yield from in_parts(call, {"ids": column}, self._transport.remote, stored=counted)
+        return sum(reply[counted] for reply in replies)
+
+    @operation
+    def update(
+        self,
+        ids: Iterable[Any] | None = None,
+        *,
+        filter: Filter | None = None,
+        set: Mapping[str, Any] | None = None,
+        unset: Sequence[str] | None = None,
+    ) -> Steps[int]:
+        """Change payloads by path, and return how many items matched."""
+        call = self._call("update", repeatable=False, filter=filter, set=set, unset=unset)
+        return self._change(call, ids, "updated")
+
+    @operation
+    def delete(self, ids: Iterable[Any] | None = None, *, filter: Filter | None = None) -> Steps[int]:
+        """Return how many of the items existed."""
+        return self._change(self._call("delete", repeatable=False, filter=filter), ids, "deleted")
+
+    @operation
+    def get(self, ids: Iterable[Any], *, include: Sequence[str] | None = None) -> Steps[list[Item]]:
+        """The items in the order asked. Missing ones are left out."""
+        call = self._call("get", include=include, packed=True)
+        columns = {"ids": as_column(ids, "ids", ordered=False)}
+        replies = yield from in_parts(call, columns, self._transport.remote)
+        return [Item.of(item) for reply in replies for item in reply["items"]]
+
+    @operation
+    def scroll(
+        self,
+        filter: Filter | None = None,
+        *,
+        cursor: str | None = None,
+        limit: int | None = None,
+        include: Sequence[str] | None = None,
+    ) -> Steps[Page]:
+        """One page of items in id order. `items` goes through all pages."""
+        reply = yield self._call(
+            "scroll", filter=filter, cursor=cursor, limit=limit, include=include, packed=True
+        )
+        return Page([Item.of(item) for item in reply["items"]], reply["cursor"])
+
+    @operation
+    def count(self, filter: Filter | None = None) -> Steps[int]:
+        return (yield self._call("count", filter=filter))["count"]
+
+    @operation
+    def search(
+        self, query: Any = None, k: int | None = None, *, id: Any = None, **options: Unpack[SearchOptions]
+    ) -> Steps[Hits]:
+        """The `k` items nearest to a value, or to the stored item `id`.
+
+        The options are radius, offset, group_by, group_size, diverse, filter, include and explain, and at
+        most one of exact, recall, epsilon and effort.
+        """
+        fields = _search_fields(k, options)
+        if query is not None:
+            fields["query"] = as_value(query, "query")
+        if id is not None:
+            fields["id"] = as_json(id, "id")
+        return Hits((yield Call("search", self.name, fields)))
+
+    @operation
+    def search_batch(
+        self,
+        queries: Any = None,
+        k: int | None = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        progress: Progress = False,
+        **options: Unpack[SearchOptions],
+    ) -> Steps[BatchHits]:
+        """`search` for any number of values, or of stored items."""
+        if (queries is None) == (ids is None):
+            raise Invalid("give either queries or ids")
+        if ids is None:
+            columns = {"queries": as_column(queries, "queries", values=True)}
+        else:
+            columns = {"ids": as_column(ids, "ids")}
+        fields = _search_fields(k, options) | {"columns": True}
+        call, most = Call("search/batch", self.name, fields), queries_per_batch(fields)
+        with reporting(progress, f"searching {self.name}") as report:
+            parts = yield from in_parts(call, columns, self._transport.remote, most=most, report=report)
+        return BatchHits(parts)
+
+
+def _search_fields(k: int | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    fields = as_fields(options) if options else {}
+    if k is not None:
+        fields["k"] = as_json(k, "k")
+    if "include" in fields:
+        fields["packed"] = True
+    return fields
+
+
+class Collection(CollectionMethods, Blocking):
+    def items(self, filter: Filter | None = None, *, include: Sequence[str] | None = None) -> Iterator[Item]:
+        """Every matching item in id order, fetched a page at a time."""
+        cursor = None
+        while True:
+            page = self.scroll(filter, cursor=cursor, limit=_PAGE_ITEMS, include=include)
+            yield from page.items
+            if (cursor := page.cursor) is None:
+                return
+
+
+class AsyncCollection(CollectionMethods, Awaiting):
+    async def items(
+        self, filter: Filter | None = None, *, include: Sequence[str] | None = None
+    ) -> AsyncIterator[Item]:
+        """Every matching item in id order, fetched a page at a time."""
+        cursor = None
+        while True:
+            page = await self.scroll(filter, cursor=cursor, limit=_PAGE_ITEMS, include=include)
+            for item in page.items:
+                yield item
+            if (cursor := page.cursor) is None:
+                return

@@ -1,0 +1,126 @@
+"""A database's methods, and the two clients."""
+
+import builtins
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack
+
+from nearkit_client.collection import AsyncCollection, Choice, Collection, Info
+from nearkit_client.inputs import as_fields, as_value, collection_name
+from nearkit_client.remote import AsyncHttpTransport, BlockingHttpTransport, Verify
+from nearkit_client.results import Distance
+from nearkit_client.steps import Awaiting, Blocking, Call, Steps, Transport, operation
+
+C = TypeVar("C")
+
+
+class SpaceSettings(TypedDict, total=False):
+    metric: Choice
+    dim: int | None
+    dtype: str | None
+    set_distance: Choice | None
+    transform: Choice | None
+
+
+class Settings(SpaceSettings, total=False):
+    index: Choice | None
+    recall: float | None
+
+
+class DatabaseMethods(Generic[C]):
+    _collection: ClassVar[Callable[..., Any]]
+    _http: ClassVar[Callable[..., Transport]]
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:7878",
+        api_key: str | None = None,
+        *,
+        verify: Verify = True,
+        timeout: float | None = 300.0,
+        retries: int = 8,
+    ) -> None:
+        """`verify` is a file of CA certificates, an `ssl.SSLContext`, or whether to check TLS at all.
+
+        `timeout` is the seconds to wait for a reply. `retries` bounds the further tries of a request that
+        the server was too busy for, or that is safe to repeat.
+        """
+        self._transport = type(self)._http(url, api_key, verify, timeout, retries)
+
+    @classmethod
+    def over(cls, transport: Transport) -> Self:
+        """A client that reaches its database in some other way than HTTP."""
+        client = cls.__new__(cls)
+        client._transport = transport
+        return client
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} at {self._transport.address}>"
+
+    def __getitem__(self, name: str) -> C:
+        """Sends nothing: a collection that doesn't exist raises `CollectionNotFound` on first use."""
+        return type(self)._collection(self._transport, name)
+
+    @operation
+    def create(self, name: str, **settings: Unpack[Settings]) -> Steps[C]:
+        """Make a collection, or return it as it is if it has the same metric, dim, dtype and set_distance.
+
+        `metric` is required. The other settings are dim, dtype, set_distance, transform, index and recall.
+        """
+        yield Call("create", collection_name(name), as_fields(settings))
+        return self[name]
+
+    @operation
+    def list(self) -> Steps[builtins.list[Info]]:
+        """The info of every collection."""
+        return (yield Call("list"))["collections"]
+
+    @operation
+    def drop(self, name: str) -> Steps[None]:
+        """Delete a collection with all its items."""
+        yield Call("drop", collection_name(name), repeatable=False)
+
+    @operation
+    def distance(
+        self, a: Any, b: Any, *, epsilon: float | None = None, **space: Unpack[SpaceSettings]
+    ) -> Steps[Distance]:
+        """The distance from `a` to `b` under `metric` and `set_distance`, with nothing stored."""
+        fields = as_fields({**space, "epsilon": epsilon}) | {"a": as_value(a, "a"), "b": as_value(b, "b")}
+        reply = yield Call("distance", fields=fields)
+        distance = Distance(reply["distance"])
+        distance.witness = reply.get("witness")
+        return distance
+
+
+class Client(DatabaseMethods[Collection], Blocking):
+    """A nearkit database. Threads may share one."""
+
+    _collection = Collection
+    _http = BlockingHttpTransport
+
+    def __contains__(self, name: object) -> bool:
+        return any(info["name"] == name for info in self.list())
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(DatabaseMethods[AsyncCollection], Awaiting):
+    """`Client` for asyncio."""
+
+    _collection = AsyncCollection
+    _http = AsyncHttpTransport
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

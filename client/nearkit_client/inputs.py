@@ -1,0 +1,125 @@
+"""Turning what callers have at hand into what requests hold: JSON's types, and arrays of numbers."""
+
+import datetime
+import enum
+import re
+import uuid
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from nearkit_client.errors import Invalid
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_JSON_TYPES = _SCALARS | {list, dict}
+_DEEPEST = 100  # far past what is accepted; it ends the walk of a structure that contains itself
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+
+
+def collection_name(name: Any) -> str:
+    """Checked here because it becomes part of a URL."""
+    if isinstance(name, str) and _NAME.fullmatch(name):
+        return name
+    raise Invalid(
+        f"name: {name!a:.140} is not a collection name; use 1 to 128 letters, digits, "
+        "'_', '-' or '.', starting with a letter or digit"
+    )
+
+
+def _is_plain(things: list[Any]) -> bool:
+    """Whether all is of JSON's types already. It goes level by level, which keeps the loops in C."""
+    seen: set[int] = set()
+    for depth in range(_DEEPEST):
+        kinds = set(map(type, things))
+        if kinds <= _SCALARS:
+            return True
+        if not kinds <= _JSON_TYPES:
+            return False
+        objects = things if kinds == {dict} else [thing for thing in things if type(thing) is dict]
+        arrays = [thing for thing in things if type(thing) is list] if list in kinds else []
+        if not {str}.issuperset(map(type, chain.from_iterable(objects))):
+            return False
+        if depth > 2:  # a cycle would multiply the work at every level
+            places = set(map(id, chain(objects, arrays)))
+            if not seen.isdisjoint(places):
+                return False
+            seen |= places
+        things = [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(arrays)]
+    return False
+
+
+def _convert(thing: Any, where: str, arrays: bool, depth: int = 0) -> Any:
+    """With `arrays`, runs of numbers stay NumPy arrays."""
+    if type(thing) in _SCALARS:
+        return thing
+    if depth > _DEEPEST:
+        raise Invalid(f"{where:.80}: is nested too deeply; the limit is 32 levels")
+    if isinstance(thing, Mapping):
+        converted = {}
+        for key, value in thing.items():
+            name = _convert(key, where, False, depth + 1)
+            if type(name) is not str:
+                raise Invalid(f"{where}: the key {key!r:.80} must be a string")
+            converted[name] = _convert(value, f"{where}.{name:.80}", arrays, depth + 1)
+        return converted
+    if isinstance(thing, enum.Enum):
+        return _convert(thing.value, where, arrays, depth + 1)
+    if isinstance(thing, datetime.date | datetime.time):
+        return thing.isoformat() if thing == thing else None  # pandas' NaT
+    if isinstance(thing, np.datetime64):
+        return None if np.isnat(thing) else str(thing)
+    if isinstance(thing, str | uuid.UUID):
+        return str(thing)
+    if isinstance(thing, float | np.floating):
+        return float(thing)
+    if isinstance(thing, np.bool_):
+        return bool(thing)
+    if isinstance(thing, int | np.integer) and not isinstance(thing, np.timedelta64):
+        return int(thing)
+    if hasattr(thing, "__array__") and not isinstance(thing, np.generic):
+        if np.ma.is_masked(thing):
+            raise Invalid(f"{where}: has masked entries; fill them in first")
+        array = np.asarray(thing)
+        if not array.ndim:
+            return _convert(array[()], where, arrays, depth + 1)
+        if array.dtype.kind in "biuf" and arrays:
+            return array
+        # Times are taken one by one: an array's tolist() makes integers of nanoseconds.
+        thing = list(thing) if array.dtype.kind in "mM" else array.tolist()
+    if isinstance(thing, Sequence | Set) and not isinstance(thing, bytes | bytearray):
+        members = thing if type(thing) is list else list(thing)
+        if _is_plain(members):
+            return members
+        return [_convert(member, f"{where}[{i}]", arrays, depth + 1) for i, member in enumerate(members)]
+    raise Invalid(f"{where}: {type(thing).__name__} has no JSON form; give a string, a number or a list")
+
+
+def as_json(thing: Any, where: str) -> Any:
+    return _convert(thing, where, False)
+
+
+def as_value(thing: Any, where: str) -> Any:
+    if type(thing) is np.ndarray and thing.ndim and thing.dtype.kind in "biuf":
+        return thing
+    return _convert(thing, where, True)
+
+
+def as_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that were given, as JSON."""
+    return {name: _convert(value, name, False) for name, value in fields.items() if value is not None}
+
+
+def as_column(things: Any, where: str, *, values: bool = False, ordered: bool = True) -> Any:
+    """One entry per item: a list, or for `values` perhaps an array."""
+    if not hasattr(things, "__array__"):
+        if isinstance(things, str | bytes | Mapping) or not isinstance(things, Iterable):
+            raise Invalid(f"{where}: must be a list with one entry per item, not {type(things).__name__}")
+        if ordered and isinstance(things, set | frozenset):
+            raise Invalid(f"{where}: a set has no order; give a list")
+        things = things if type(things) is list else list(things)
+    column = _convert(things, where, values)
+    if not isinstance(column, list | np.ndarray):
+        raise Invalid(f"{where}: must be a list with one entry per item")
+    return column

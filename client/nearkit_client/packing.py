@@ -1,0 +1,130 @@
+"""The compact forms on the wire, in both directions: packed arrays, and a batch's hits as columns."""
+
+import binascii
+import json
+from typing import Any
+
+import numpy as np
+
+from nearkit_client.answers import Answers
+
+_VALUE_FIELDS = ("query", "queries", "values", "a", "b")
+_USERS_JSON = ("payload", "group")  # comes back as it went in, even if it looks like a packed array
+_STORED_AS = {"float32": "<f4", "float64": "<f8", "int64": "<i8", "bits": "u1"}
+_SHORTEST_PACKED = 16
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def pack(array: np.ndarray) -> dict[str, Any]:
+    """Bools become bits, and all else the narrowest type that loses nothing."""
+    if array.dtype.kind == "b":
+        dtype, data = "bits", np.packbits(array, axis=-1)
+    else:
+        narrow = array.dtype.itemsize <= 4
+        dtype = "int64" if array.dtype.kind in "iu" else "float32" if narrow else "float64"
+        data = array.astype(_STORED_AS[dtype], copy=False)
+    text = binascii.b2a_base64(data.tobytes(), newline=False).decode("ascii")
+    return {"dtype": dtype, "shape": list(array.shape), "data": text}
+
+
+def unpack(packed: dict[str, Any]) -> np.ndarray:
+    dtype, shape = packed["dtype"], packed["shape"]
+    flat = np.frombuffer(bytearray(binascii.a2b_base64(packed["data"])), _STORED_AS[dtype])
+    if dtype != "bits":
+        return flat.reshape(shape)
+    rows = flat.reshape([*shape[:-1], (shape[-1] + 7) // 8])
+    return np.unpackbits(rows, axis=-1, count=shape[-1]).view(bool)
+
+
+def pack_value(value: Any, numeric: bool = False) -> Any:
+    """Integers stay lists unless `numeric`, because they may be the members of a set."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "iu":
+            return pack(value)
+        if not numeric or not value.size:
+            return value.tolist()
+        fits = max(-int(value.min()), int(value.max())) <= 2**24
+        return pack(value.astype(np.float32 if fits else np.float64))
+    if isinstance(value, dict):
+        return {name: pack_value(part, numeric) for name, part in value.items()}
+    if isinstance(value, list):
+        kinds = set(map(type, value))
+        if kinds == {float} and len(value) >= _SHORTEST_PACKED:
+            return pack(np.array(value))
+        if not kinds.isdisjoint((list, dict, np.ndarray)):
+            return [pack_value(member, numeric) for member in value]
+    return value
+
+
+def encode_request(fields: dict[str, Any], numeric: bool = False) -> bytes:
+    packed = {name: pack_value(fields[name], numeric) for name in _VALUE_FIELDS if name in fields}
+    return _encode(fields | packed).encode("ascii")
+
+
+def unpack_reply(reply: Any) -> Any:
+    if isinstance(reply, list):
+        return [unpack_reply(member) for member in reply]
+    if not isinstance(reply, dict):
+        return reply
+    if reply.keys() == {"dtype", "shape", "data"} and str(reply["dtype"]) in _STORED_AS:
+        return unpack(reply)
+    return {name: part if name in _USERS_JSON else unpack_reply(part) for name, part in reply.items()}
+
+
+def answers_to_columns(answers: Answers) -> dict[str, Any]:
+    """`values` is left as arrays, for the caller to render as the request asks."""
+    columns = {
+        "offsets": pack(answers.offsets),
+        "ids": answers.ids.tolist() if answers.ids.dtype.kind == "O" else pack(answers.ids),
+        "distances": pack(answers.distances),
+        "exact": pack(answers.exact.astype(bool)),
+        "truncated": None if answers.truncated is None else pack(answers.truncated.astype(bool)),
+        # One line of JSON per hit, so that a reader parses only those that it uses.
+        "payloads": None if answers.payloads is None else b"\n".join(answers.payloads).decode(),
+        "values": answers.values,
+        "witnesses": answers.witnesses,
+        "groups": answers.groups,
+        "explain": answers.explain,
+    }
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def _id_array(ids: list[int | str]) -> np.ndarray:
+    return np.array(ids, object if str in map(type, ids) else np.int64)
+
+
+def answers_from_columns(columns: dict[str, Any]) -> Answers:
+    ids = columns["ids"]
+    return Answers(
+        offsets=unpack(columns["offsets"]),
+        ids=_id_array(ids) if isinstance(ids, list) else unpack(ids),
+        distances=unpack(columns["distances"]),
+        exact=unpack(columns["exact"]),
+        truncated=unpack_reply(columns.get("truncated")),
+        payloads=columns["payloads"].encode().split(b"\n") if "payloads" in columns else None,
+        values=unpack_reply(columns.get("values")),
+        witnesses=columns.get("witnesses"),
+        groups=columns.get("groups"),
+        explain=columns.get("explain"),
+    )
+
+
+def answers_from_reply(reply: dict[str, Any]) -> Answers:
+    """From the reply to one search."""
+    hits = reply["hits"]
+
+    def column(name: str) -> list[Any] | None:
+        return [hit[name] for hit in hits] if hits and name in hits[0] else None
+
+    return Answers(
+        offsets=np.array([0, len(hits)]),
+        ids=_id_array(column("id") or []),
+        distances=np.array(column("distance") or [], np.float64),
+        exact=np.array([reply["exact"]]),
+        truncated=np.array([reply["truncated"]]) if "truncated" in reply else None,
+        payloads=column("payload"),
+        values=unpack_reply(column("value")),
+        witnesses=column("witness"),
+        groups=column("group"),
+        explain=[reply["explain"]] if "explain" in reply else None,
+    )

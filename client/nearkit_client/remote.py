@@ -1,0 +1,164 @@
+"""Calls as HTTP requests: addresses, retries and errors."""
+
+import asyncio
+import functools
+import json
+import os
+import random
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import httpx
+
+from nearkit_client import errors, packing
+from nearkit_client.splitting import MOST_BYTES, Oversized
+from nearkit_client.steps import Call, Pause, Steps, Transport, drive, drive_async
+
+Verify = bool | str | os.PathLike[str] | ssl.SSLContext
+
+_ROUTES = {
+    "list": ("GET", "collections"),
+    "create": ("PUT", "collections/{name}"),
+    "info": ("GET", "collections/{name}"),
+    "patch": ("PATCH", "collections/{name}"),
+    "drop": ("DELETE", "collections/{name}"),
+    "distance": ("POST", "distance"),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "search": packing.answers_from_reply,
+    "search/batch": packing.answers_from_columns,
+}
+_ERRORS = {kind.code: kind for kind in vars(errors).values() if isinstance(kind, type)}
+_BY_STATUS = {kind.status: kind for kind in reversed(_ERRORS.values())}
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_CONNECT_SECONDS = 10.0
+_RECONNECTS = 3  # a wrong address should fail soon, whereas a busy server is worth waiting for
+_LONGEST_PAUSE = 30.0
+
+
+def _error_of(response: httpx.Response) -> errors.NearkitError:
+    try:
+        problem = response.json()
+        return _ERRORS.get(problem["code"], errors.NearkitError)(problem["detail"])
+    except (ValueError, KeyError, TypeError):  # from a proxy, or from something else than nearkit
+        status = 503 if response.status_code in (429, 502) else response.status_code
+        detail = f"{response.request.url} answered {response.status_code}: {response.text[:200]}"
+        return _BY_STATUS.get(status, errors.NearkitError)(detail)
+
+
+def _asked_pause(response: httpx.Response) -> float | None:
+    """The seconds to wait, if the request was turned away untouched."""
+    if response.status_code not in (429, 503) or "retry-after" not in response.headers:
+        return None
+    seconds = response.headers["retry-after"]
+    return min(float(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 1.0
+
+
+class HttpTransport(Transport):
+    remote = True
+    _kind: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self, url: str, key: str | None, verify: Verify, timeout: float | None, retries: int
+    ) -> None:
+        try:
+            base = httpx.URL(url)
+        except httpx.InvalidURL:
+            base = httpx.URL()
+        if base.scheme not in ("http", "https") or not base.host or base.userinfo:
+            raise errors.Invalid("url: give one like http://127.0.0.1:7878, and the key as api_key")
+        self.address = str(base).rstrip("/")
+        self._retries = retries
+        self._headers = httpx.Headers({"content-type": "application/json"})
+        if key := (key or "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise errors.Invalid("api_key: must be printable ASCII")
+            self._headers["authorization"] = f"Bearer {key}"
+        self._extensions = {"timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS).as_dict()}
+        self._route = functools.lru_cache(1024)(self._make_route)
+        if isinstance(verify, str | os.PathLike):
+            verify = ssl.create_default_context(cafile=verify)
+        # A proxy from the environment can't reach this machine's loopback, and must not see its traffic.
+        direct = {f"all://{base.netloc.decode()}": None} if base.host in _LOOPBACK else None
+        self._client = type(self)._kind(verify=verify, mounts=direct)
+
+    def _make_route(self, action: str, name: str) -> tuple[str, httpx.URL]:
+        method, path = _ROUTES.get(action) or ("POST", "collections/{name}/" + action)
+        return method, httpx.URL(f"{self.address}/v1/{path.format(name=name)}")
+
+    def _exchange(self, call: Call) -> Steps[Any]:
+        """Yields httpx requests and pauses."""
+        if self._client.is_closed:
+            raise errors.Unavailable("the client is closed")
+        body = None if call.fields is None else packing.encode_request(call.fields, call.numeric)
+        if body and len(body) > MOST_BYTES:
+            raise Oversized(len(body))
+        method, url = self._route(call.action, call.name)
+        # Built directly: the client's own builder costs more than a search does.
+        request = httpx.Request(method, url, headers=self._headers, content=body, extensions=self._extensions)
+        tries = lost = 0
+        while True:
+            tries += 1
+            try:
+                response = yield request
+            except httpx.TransportError as error:
+                lost += 1
+                self._check_retry(call, error, tries > self._retries or lost > _RECONNECTS)
+                pause: float | None = 0.05 * 2**lost
+            else:
+                if response.is_success:
+                    return self._read(call, response)
+                pause = _asked_pause(response) if tries <= self._retries else None
+            if pause is None:
+                raise _error_of(response)
+            yield Pause(pause * random.uniform(1, 1.5))
+
+    def _check_retry(self, call: Call, error: httpx.TransportError, last_try: bool) -> None:
+        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        doubt = "" if unsent or call.repeatable else f"; the {call.action} may or may not have been applied"
+        if isinstance(error, httpx.TimeoutException) and not unsent:
+            raise errors.Timeout(f"no reply from {self.address} within the timeout{doubt}") from error
+        if last_try or doubt:
+            what = "can't reach" if unsent else "lost the connection to"
+            raise errors.Unavailable(
+                f"{what} {self.address}: {error or type(error).__name__}{doubt}"
+            ) from error
+
+    def _read(self, call: Call, response: httpx.Response) -> Any:
+        try:
+            reply = json.loads(response.content)
+        except ValueError:
+            raise errors.Unavailable(f"{self.address} is not nearkit: its reply is not JSON") from None
+        return _READERS.get(call.action, packing.unpack_reply)(reply)
+
+
+class BlockingHttpTransport(HttpTransport):
+    _kind = httpx.Client
+
+    def run(self, steps: Steps[Any]) -> Any:
+        return drive(steps, self._perform)
+
+    def _perform(self, step: Call | Pause | httpx.Request) -> Any:
+        if isinstance(step, Call):
+            return self.run(self._exchange(step))
+        return time.sleep(step.seconds) if isinstance(step, Pause) else self._client.send(step)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class AsyncHttpTransport(HttpTransport):
+    _kind = httpx.AsyncClient
+
+    def run(self, steps: Steps[Any]) -> Any:
+        return drive_async(steps, self._perform)
+
+    def _perform(self, step: Call | Pause | httpx.Request) -> Any:
+        if isinstance(step, Call):
+            return self.run(self._exchange(step))
+        return asyncio.sleep(step.seconds) if isinstance(step, Pause) else self._client.send(step)
+
+    def close(self) -> Any:
+        return self._client.aclose()

@@ -1,0 +1,114 @@
+"""Sending a call that is too large for one request in parts."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nearkit_client.errors import Invalid, NearkitError, TooLarge
+from nearkit_client.packing import encode_request
+from nearkit_client.progress import Report
+from nearkit_client.steps import Call, Steps
+
+MOST_ITEMS = 10_000
+MOST_HITS = 1_000_000
+MOST_BYTES = 64 << 20
+_PART_BYTES = 16 << 20  # once a call must be split, smaller parts leave the server room for others
+_SAMPLE = 32
+_MANY_INTEGERS = 10_000
+_POSITION = re.compile(r"\b(items|ids|values|payloads|queries)\[(\d+)\]")
+
+Columns = dict[str, Any]  # lists or arrays of one length
+
+
+class Oversized(TooLarge):
+    """A request over the limit, found before it was sent."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(f"the request takes {size:,} bytes, and the limit is 64 MiB")
+        self.size = size
+
+
+def queries_per_batch(options: dict[str, Any]) -> int:
+    k = options.get("k", MOST_ITEMS if "radius" in options else 10)
+    group_size = options.get("group_size", 1)
+    if type(k) is not int or type(group_size) is not int:
+        return MOST_ITEMS  # the server says what is wrong
+    return max(1, min(MOST_ITEMS, MOST_HITS // max(1, k * group_size)))
+
+
+def refuse_repeats(ids: list[Any]) -> None:
+    """The server sees one part at a time, and so can't."""
+    if not {int, str}.issuperset(map(type, ids)):
+        at = next(i for i, name in enumerate(ids) if type(name) not in (int, str))
+        raise Invalid(f"ids[{at}]: an id is a string or a signed 64-bit integer")
+    if len(set(ids)) < len(ids):
+        first: dict[Any, int] = {}
+        at = next(i for i, name in enumerate(ids) if first.setdefault(name, i) != i)
+        raise Invalid(f"ids[{at}]: {ids[at]!r:.80} repeats ids[{first[ids[at]]}]; give each id once")
+
+
+def _has_many_integers(columns: Columns) -> bool:
+    values = columns.get("values", columns.get("queries", ()))
+    first = values[0] if len(values) else None
+    is_integers = isinstance(first, np.ndarray) and first.dtype.kind in "iu"
+    return is_integers and np.size(first) * len(values) > _MANY_INTEGERS  # type: ignore[arg-type]
+
+
+def _bytes_per_item(columns: Columns, count: int, numeric: bool) -> float:
+    stride = count // _SAMPLE
+    sample = {name: column[::stride] for name, column in columns.items()}
+    return len(encode_request(sample, numeric)) / len(range(0, count, stride))
+
+
+def in_parts(
+    call: Call,
+    columns: Columns,
+    remote: bool,
+    *,
+    most: int = MOST_ITEMS,
+    before_split: Callable[[], None] | None = None,
+    report: Report | None = None,
+    stored: str = "",
+) -> Steps[list[Any]]:
+    """The replies to `call` with each run of rows. `stored` names the count in a write's reply."""
+    count = len(next(iter(columns.values())))
+    if remote and _has_many_integers(columns):
+        info = yield Call("info", call.name)
+        call = call._replace(numeric=bool(info.get("dim")))
+    if remote and count > 2 * _SAMPLE:
+        size = _bytes_per_item(columns, count, call.numeric)
+        # The estimate never splits a call that may fit: that one is tried whole, and so stays atomic.
+        if count > most or count * size > 4 * MOST_BYTES:
+            most = max(1, min(most, int(_PART_BYTES / size)))
+    replies: list[Any] = []
+    start, step = 0, most
+    while start < count or not replies:
+        if step < count and before_split:
+            before_split()
+            before_split = None
+        end = min(start + step, count)
+        rows = {name: column[start:end] for name, column in columns.items()}
+        try:
+            replies.append((yield call._replace(fields=(call.fields or {}) | rows)))
+        except NearkitError as error:
+            if isinstance(error, Oversized) and end - start > 1:
+                step = max(1, (end - start) * _PART_BYTES // error.size)
+                continue
+            _place(error, start, sum(reply[stored] for reply in replies) if stored else 0)
+            raise
+        start, step = end, min(most, 2 * step)
+        if report:
+            report(start, count)
+    return replies
+
+
+def _place(error: NearkitError, start: int, stored: int) -> None:
+    """Make an error about one part speak of the whole call."""
+    detail = _POSITION.sub(lambda found: f"{found[1]}[{int(found[2]) + start}]", error.detail)
+    if isinstance(error, Oversized):
+        detail = f"item {start}: {detail}"
+    if stored:
+        detail += f" ({stored:,} items were written before this)"
+    error.detail, error.args, error.stored = detail, (detail,), stored
