@@ -9,8 +9,16 @@ from nearkit_client.errors import Invalid
 # Each is called as Class(settings, parameters), and imported when first asked for.
 METRICS = {
     "l2": "euclidean:Euclidean",
+    "l1": "norms:Manhattan",
+    "linf": "norms:Chebyshev",
+    "minkowski": "norms:Minkowski",
     "cosine": "angular:Cosine",
     "dot": "angular:Dot",
+    "haversine": "haversine:Haversine",
+    "hamming": "bits:Hamming",
+    "tanimoto": "bits:Tanimoto",
+    "jaccard": "jaccard:Jaccard",
+    "levenshtein": "levenshtein:Levenshtein",
 }
 
 

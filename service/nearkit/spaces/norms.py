@@ -1,0 +1,91 @@
+"""`l1`, `linf` and `minkowski`: the other norms of a difference."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from nearkit.kernels.jit import F64, callback, inlined
+from nearkit.kernels.memory import zeros
+from nearkit.kernels.native import array_at
+from nearkit.models.base import Model
+from nearkit.models.settings import SpaceSettings
+from nearkit.spaces.powers import float_bits, from_bits, scaled_norm
+from nearkit.spaces.probe import Probe, State
+from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
+
+
+@inlined
+def _gap_sum(query: F64, row: np.ndarray) -> float:
+    total = 0.0
+    for d in range(len(query)):
+        total += abs(query[d] - row[d])
+    return total
+
+
+@inlined
+def _widest_gap(query: F64, row: np.ndarray) -> float:
+    widest = 0  # positive floats sort as their bits do, and a maximum of integers vectorizes
+    for d in range(len(query)):
+        widest = max(widest, float_bits(abs(query[d] - row[d])))
+    return from_bits(widest)
+
+
+@inlined
+def _list_gaps(query: F64, row: np.ndarray, gaps: F64) -> float:
+    for d in range(len(query)):
+        gaps[d] = abs(query[d] - row[d])
+    return _widest_gap(query, row)
+
+
+@callback
+def _manhattan(probe: State, address: int, size: int, cutoff: float) -> float:
+    if is_wide(probe, size):
+        return _gap_sum(query_of(probe), array_at(address, probe.dim, np.float64))
+    return _gap_sum(query_of(probe), array_at(address, probe.dim, np.float32))
+
+
+@callback
+def _chebyshev(probe: State, address: int, size: int, cutoff: float) -> float:
+    if is_wide(probe, size):
+        return _widest_gap(query_of(probe), array_at(address, probe.dim, np.float64))
+    return _widest_gap(query_of(probe), array_at(address, probe.dim, np.float32))
+
+
+@callback
+def _minkowski(probe: State, address: int, size: int, cutoff: float) -> float:
+    gaps = array_at(probe.ints[0], probe.dim, np.float64)
+    if is_wide(probe, size):
+        widest = _list_gaps(query_of(probe), array_at(address, probe.dim, np.float64), gaps)
+    else:
+        widest = _list_gaps(query_of(probe), array_at(address, probe.dim, np.float32), gaps)
+    return widest if widest > cutoff else scaled_norm(gaps, widest, probe.floats[0])
+
+
+class Manhattan(VectorSpace):
+    name = "l1"
+    functions: ClassVar = {"aim": aim_vector, "measure": _manhattan}
+
+
+class Chebyshev(VectorSpace):
+    name = "linf"
+    functions: ClassVar = {"aim": aim_vector, "measure": _chebyshev}
+
+
+class Exponent(Model):
+    p: Annotated[float, Field(ge=1)]
+
+
+class Minkowski(VectorSpace):
+    name = "minkowski"
+    Parameters = Exponent
+    slack = 1e-300
+    functions: ClassVar = {"aim": aim_vector, "measure": _minkowski}
+
+    def __init__(self, settings: SpaceSettings, parameters: Exponent) -> None:
+        super().__init__(settings, parameters)
+        self.p = parameters.p
+
+    def probe(self, longest: int) -> Probe:
+        query, gaps = zeros((2, self.dim), np.float64)
+        return Probe(**self.functions, dim=self.dim, scratch=query, ints=[gaps], floats=[self.p])
