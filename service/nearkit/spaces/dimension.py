@@ -1,0 +1,64 @@
+"""The intrinsic dimension: how fast the count of neighbors grows with distance."""
+
+import numpy as np
+
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt
+from nearkit.spaces.probe import measure_many
+from nearkit.spaces.space import Space
+
+HIGHEST = 256.0  # what is reported where all distances are alike
+_SAMPLE_BYTES = 2 << 20
+_NEIGHBORS = 12
+
+
+def typical_sample(values: Blobs, most: int, most_bytes: int = _SAMPLE_BYTES) -> Blobs:
+    """Values in a seeded random order, without the few giants that would take all the time."""
+    slots = np.random.default_rng(0).choice(values.length, min(most, values.length), replace=False)
+    if not len(slots):
+        return values
+    sizes = np.full(len(slots), values.width) if values.width else _sizes(values, slots)
+    usual = sizes <= 16 * max(np.median(sizes), 64)
+    affordable = np.searchsorted(np.cumsum(sizes[usual]), most_bytes, side="right")
+    return values.take(slots[usual][: max(affordable, _NEIGHBORS + 2)])
+
+
+def _sizes(values: Blobs, slots: np.ndarray) -> np.ndarray:
+    return values.offsets[slots + 1] - values.offsets[slots]
+
+
+def distance_table(space: Space, sample: Blobs, rows: int, halt: Halt | None = None) -> np.ndarray:
+    """The inner distances from each of the first `rows` values to them all."""
+    probe, slots = space.probe(sample.longest()), np.arange(sample.length, dtype=np.int32)
+    if halt:
+        probe.watch(halt.address)
+    table = np.empty((min(rows, sample.length), sample.length))
+    for row, distances in enumerate(table):
+        measure_many(probe.address, sample, row, sample, slots, distances)
+    if halt:
+        halt.check()
+    return table
+
+
+def intrinsic_dimension(space: Space, values: Blobs, halt: Halt | None = None) -> float:
+    """Levina and Bickel's maximum-likelihood estimate, from at most 33,000 distances.
+
+    It is 0 for fewer than three distinct values, and reads low past about 10, as any small sample does.
+    """
+    if space.signed:
+        return min(float(space.dim or HIGHEST), HIGHEST)
+    distinct = list(dict.fromkeys(typical_sample(values, 1024).tolist()))
+    if len(distinct) < 3:
+        return 0.0
+    table = distance_table(space, Blobs.of(distinct, values.width), max(4, len(distinct) // 32), halt)
+    rows = (np.sort(row[row > 2 * space.slack]) for row in table)
+    inverses = [_inverse_dimension(row) for row in rows if len(row) > 1]
+    return 1 / max(float(np.mean(inverses)), 1 / HIGHEST) if inverses else 0.0
+
+
+def _inverse_dimension(rising: np.ndarray) -> float:
+    # The ball takes in all ties and ends halfway to the next distance, which suits whole numbers too.
+    last = rising[min(_NEIGHBORS, len(rising) - 1) - 1]
+    inside = int(np.searchsorted(rising, last * (1 + 1e-9), side="right"))
+    edge = (last + rising[min(inside, len(rising) - 1)]) / 2
+    return float(np.log(edge / rising[:inside]).mean())
