@@ -1,0 +1,203 @@
+"""The set distances, each a fold over the points' nearest distances that stops once past the cut-off.
+
+The inner distance of a maximum is that of the points. The other folds work on reported distances.
+"""
+
+import math
+
+import numpy as np
+
+from nearkit.kernels.blobs import Blobs, locate
+from nearkit.kernels.jit import F64, I64, callback, helper, inlined, kernel, strict
+from nearkit.kernels.native import array_at
+from nearkit.spaces.probe import State, aim_at, halted, measure_to, reach, report, state_at
+from nearkit.spaces.sets.pair import (
+    CHAMFER,
+    DIRECTED,
+    DOT,
+    HAUSDORFF,
+    MAXSIM,
+    PERCENTILE,
+    Pair,
+    Side,
+    aim_point,
+    call_finder,
+    measure_point,
+    open_side,
+    pair_at,
+    side_at,
+)
+
+_SAFELY_UNDER = 1 - 1e-9  # more than a running sum of a million terms is off by
+
+
+@helper
+def _largest(pair: Pair, finder: int, source_at: int, target: Side, top: float, cutoff: float) -> float:
+    source = side_at(source_at)
+    near, first = array_at(source.near, source.count, np.float64), 0
+    while first < source.count and top <= cutoff and not halted(pair.point):
+        last = call_finder(finder, (pair, source, target, first, top))
+        for place in range(first, last):
+            if near[place] > top:
+                top, pair.deciding_side = near[place], source_at
+                pair.deciding_point = array_at(source.order, source.count, np.int32)[place]
+        first = last
+    return top
+
+
+@strict
+def _orderless_sum(terms: F64) -> float:
+    """A sum in 80 bits of fixed point: the same for any order of the terms, so that equal sets tie."""
+    largest = 1e-250
+    for term in terms:
+        largest = max(largest, abs(term))
+    scale = math.ldexp(1.0, 40 - math.frexp(largest)[1])
+    high = low = 0
+    for term in terms:
+        whole = int(term * scale)
+        high += whole
+        low += int((term * scale - whole) * 2.0**40)
+    return (high + low * 2.0**-40) / scale
+
+
+@helper
+def _total(pair: Pair, finder: int, source: Side, target: Side, cutoff: float) -> float:
+    near, first, total = array_at(source.near, source.count, np.float64), 0, 0.0
+    while first < source.count and not halted(pair.point):
+        last = call_finder(finder, (pair, source, target, first, -np.inf))
+        for place in range(first, last):
+            near[place] = report(pair.point, near[place])
+            total += near[place]
+        if pair.form != DOT and total * _SAFELY_UNDER > cutoff:
+            return total * _SAFELY_UNDER
+        first = last
+    return _orderless_sum(near[:first])
+
+
+@helper
+def _select(values: F64, rank: int) -> None:
+    """Hoare's: put the value of this rank in its place, with none greater before it or less after it."""
+    low, high, seed = 0, len(values) - 1, 1
+    while low < high:
+        seed = (seed * 48271) % 2147483647
+        pivot, i, j = values[low + seed % (high - low + 1)], low, high
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while values[j] > pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < rank else low, j if rank < i else high
+
+
+@strict
+def _percentile(pair: Pair, finder: int, source: Side, target: Side, cutoff: float) -> float:
+    near, first = array_at(source.near, source.count, np.float64), 0
+    position = pair.quantile * (source.count - 1)
+    rank, over, least_over = int(position), 0, np.inf
+    while first < source.count:
+        last = call_finder(finder, (pair, source, target, first, -np.inf))
+        for place in range(first, last):
+            near[place] = report(pair.point, near[place])
+            if near[place] > cutoff:
+                over, least_over = over + 1, min(least_over, near[place])
+        if over >= source.count - rank or halted(pair.point):
+            return least_over
+        first = last
+    _select(near, rank)
+    if position == rank:
+        return near[rank]
+    following = np.inf
+    for distance in near[rank + 1 :]:
+        following = min(following, distance)
+    return near[rank] + (following - near[rank]) * (position - rank)
+
+
+@inlined
+def _turn(pair: Pair, returning: int) -> None:
+    pair.returning, pair.resume = returning, 0
+
+
+@strict
+def _fold(pair: Pair, finder: int, cutoff: float) -> float:
+    """Where both ways count, the item's points go first: a far item is dropped with most of it unread."""
+    query, item = side_at(pair.query), side_at(pair.item)
+    _turn(pair, 0)
+    if pair.kind == DIRECTED:
+        return _largest(pair, finder, pair.query, item, -1.0, cutoff)
+    if pair.kind == MAXSIM:
+        return _total(pair, finder, query, item, cutoff)
+    if pair.kind == HAUSDORFF:
+        out = _largest(pair, finder, pair.item, query, -1.0, cutoff)
+        _turn(pair, 1)
+        return _largest(pair, finder, pair.query, item, out, cutoff)
+    if pair.kind == PERCENTILE:
+        out = _percentile(pair, finder, item, query, cutoff)
+        _turn(pair, 1)
+        return out if out > cutoff else max(out, _percentile(pair, finder, query, item, cutoff))
+    n, m = query.count, item.count
+    limit = cutoff / _SAFELY_UNDER**2  # so that whatever stops early is over the cut-off, after rounding too
+    out = _total(pair, finder, item, query, limit * m)
+    if pair.form != DOT and out > limit * m:
+        return out / m * _SAFELY_UNDER
+    _turn(pair, 1)
+    if pair.kind == CHAMFER:
+        back = _total(pair, finder, query, item, (limit - out / m) * n)
+        return (out * n + back * m) / (n * m)  # one rounding, so that whole-number distances tie exactly
+    return max(out / m, _total(pair, finder, query, item, limit * n) / n)
+
+
+@callback
+def aim_set(probe: State, address: int, size: int) -> int:
+    pair = pair_at(probe.scratch)
+    open_side(pair, side_at(pair.query), address, size)
+    return 0
+
+
+@callback
+def measure_set(probe: State, address: int, size: int, cutoff: float) -> float:
+    pair = pair_at(probe.scratch)
+    item = side_at(pair.item)
+    open_side(pair, item, address, size)
+    if min(item.count, side_at(pair.query).count) >= pair.large_from:
+        return _fold(pair, pair.large, cutoff)
+    if pair.rough and cutoff < np.inf:
+        bound = _fold(pair, pair.rough, cutoff)
+        if bound > cutoff:
+            return bound
+    return _fold(pair, pair.exact, cutoff)
+
+
+@callback
+def report_point(probe: State, inner: float) -> float:
+    return report(probe.inner, inner)
+
+
+@callback
+def reach_point(probe: State, reported: float) -> float:
+    return reach(probe.inner, reported)
+
+
+@kernel
+def measure_pair(probe: int, values: Blobs, witness: I64) -> float:
+    """The reported distance from the first value to the second; for a maximum, its pair of points too."""
+    address, size = locate(values, 0)
+    aim_at(probe, address, size)
+    address, size = locate(values, 1)
+    inner = measure_to(probe, address, size, np.inf)
+    pair = pair_at(state_at(probe).scratch)
+    if pair.kind <= DIRECTED and not halted(probe):
+        from_item = int(pair.deciding_side == pair.item)
+        other = side_at(pair.query if from_item else pair.item)
+        aim_point(pair, side_at(pair.deciding_side), pair.deciding_point)
+        witness[from_item], least = pair.deciding_point, np.inf
+        for j in range(other.count):
+            # With ε the deciding partner need not be the nearest, so it is known by its distance.
+            gap = abs(measure_point(pair, other, j, np.inf) - inner)
+            if gap < least:
+                witness[1 - from_item], least = j, gap
+            if gap == 0 or halted(probe):
+                break
+    return report(probe, inner)

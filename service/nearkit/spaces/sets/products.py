@@ -1,0 +1,132 @@
+"""The finders for long vectors under `l2`, `cosine` and `dot`.
+
+Blocks of inner products, in the points' own precision, give each distance to within a known margin.
+That rules out most sets and most pairs; the points' probe measures the pairs that are left.
+Bounds are on the squared distance, or under `dot` on the distance itself.
+"""
+
+import numpy as np
+
+from nearkit.kernels.jit import callback, helper, inlined
+from nearkit.kernels.native import array_at
+from nearkit.spaces.sets.pair import COSINE, DOT, Pair, Side, aim_point, clear_claims, measure_point, put
+
+ROWS = 4  # source points in a block
+# A pair's lower bound is LOW + LOW' - SCALE × SCALE' × product; its upper one is SPREAD + SPREAD' more.
+LOW, SCALE, SPREAD = range(3)
+_UNDERFLOW = 1e-32  # more than a sum of float32 products can lose that way
+
+
+@inlined
+def _squared_length(points: np.ndarray, i: int) -> float:
+    total = points.dtype.type(0)
+    for d in range(points.shape[1]):
+        total += points[i, d] * points[i, d]
+    return total
+
+
+@helper
+def _add_terms(pair: Pair, side: Side, points: np.ndarray, last: int) -> None:
+    terms = array_at(side.terms, (3, side.count), np.float64)
+    error = (pair.dim + 8) * 2.0**-23  # of a sum of products, relative to the product of the lengths
+    for i in range(side.termed, last):
+        squared = np.float64(_squared_length(points, i))
+        middle, scale, margin = squared, np.sqrt(2.0), 2 * error * squared + _UNDERFLOW
+        if pair.form == DOT:
+            middle, scale = 0.0, 1.0
+        elif pair.form == COSINE and squared > 1e-20:
+            middle, scale, margin = 1.0, np.sqrt(2 / squared), 2 * error
+        elif pair.form == COSINE:
+            middle, scale, margin = 1.0, 0.0, 4.0
+        terms[LOW, i], terms[SCALE, i], terms[SPREAD, i] = middle - margin, scale, 2 * margin
+    side.termed = max(side.termed, last)
+
+
+@helper
+def _multiply(sources: np.ndarray, first: int, targets: np.ndarray, out: np.ndarray) -> None:
+    """Four sources by two targets at a time: eight sums for six loads. The last row stands in for any lacking."""
+    end = len(sources) - 1
+    a, b = sources[first], sources[min(first + 1, end)]
+    c, d = sources[min(first + 2, end)], sources[min(first + 3, end)]
+    for j in range(0, len(targets), 2):
+        k = min(j + 1, len(targets) - 1)
+        x, y = targets[j], targets[k]
+        ax = bx = cx = dx = ay = by = cy = dy = sources.dtype.type(0)
+        for i in range(len(x)):
+            ax, bx, cx, dx = ax + a[i] * x[i], bx + b[i] * x[i], cx + c[i] * x[i], dx + d[i] * x[i]
+            ay, by, cy, dy = ay + a[i] * y[i], by + b[i] * y[i], cy + c[i] * y[i], dy + d[i] * y[i]
+        out[0, j], out[1, j], out[2, j], out[3, j] = ax, bx, cx, dx
+        out[0, k], out[1, k], out[2, k], out[3, k] = ay, by, cy, dy
+
+
+@inlined
+def _products(pair: Pair, source: Side, target: Side, first: int, last: int, dtype: type) -> None:
+    sources = array_at(source.address, (source.count, pair.dim), dtype)
+    targets = array_at(target.address, (target.count, pair.dim), dtype)
+    _multiply(sources, first, targets, array_at(pair.block, (ROWS, target.count), np.float64))
+    _add_terms(pair, source, sources, last)
+    _add_terms(pair, target, targets, target.count)
+
+
+@helper
+def _bound_block(pair: Pair, source: Side, target: Side, first: int, last: int) -> None:
+    """Fill the block with the lower bounds from sources `first` to `last` - 1 to every target."""
+    if pair.width == 8 * pair.dim:
+        _products(pair, source, target, first, last, np.float64)
+    else:
+        _products(pair, source, target, first, last, np.float32)
+    lows = array_at(pair.block, (ROWS, target.count), np.float64)
+    ours = array_at(source.terms, (3, source.count), np.float64)
+    theirs = array_at(target.terms, (3, target.count), np.float64)
+    for row in range(last - first):
+        low, scale = ours[LOW, first + row], ours[SCALE, first + row]
+        for j in range(target.count):
+            lows[row, j] = low + theirs[LOW, j] - scale * theirs[SCALE, j] * lows[row, j]
+
+
+@inlined
+def _inner(pair: Pair, bound: float) -> float:
+    return bound if pair.form == DOT else np.sqrt(max(bound, 0.0))
+
+
+@callback
+def bound_by_products(pair: Pair, source: Side, target: Side, first: int, enough: float) -> int:
+    if pair.returning:
+        claimed = array_at(source.claimed, source.count, np.float64)
+        for i in range(source.count):
+            put(source, i, i, _inner(pair, claimed[i]))
+        return source.count
+    clear_claims(pair, target, first)
+    last = min(first + ROWS, source.count)
+    _bound_block(pair, source, target, first, last)
+    lows = array_at(pair.block, (ROWS, target.count), np.float64)
+    claimed = array_at(target.claimed, target.count, np.float64)
+    for row in range(last - first):
+        least = np.inf
+        for j in range(target.count):
+            least, claimed[j] = min(least, lows[row, j]), min(claimed[j], lows[row, j])
+        put(source, first + row, first + row, _inner(pair, least))
+    return last
+
+
+@callback
+def find_by_products(pair: Pair, source: Side, target: Side, first: int, enough: float) -> int:
+    last = min(first + ROWS, source.count)
+    _bound_block(pair, source, target, first, last)
+    lows = array_at(pair.block, (ROWS, target.count), np.float64)
+    ours = array_at(source.terms, (3, source.count), np.float64)
+    theirs = array_at(target.terms, (3, target.count), np.float64)
+    for row in range(last - first):
+        ceiling = np.inf
+        for j in range(target.count):
+            ceiling = min(ceiling, lows[row, j] + theirs[SPREAD, j])
+        ceiling += ours[SPREAD, first + row]
+        best = _inner(pair, ceiling)
+        if best > enough:
+            best = np.inf
+            aim_point(pair, source, first + row)
+            for j in range(target.count):
+                if lows[row, j] <= ceiling:
+                    best = min(best, measure_point(pair, target, j, best))
+        put(source, first + row, first + row, best)
+    return last

@@ -1,0 +1,94 @@
+"""The space of sets of another space's values."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import U8
+from nearkit.kernels.workers import Halt
+from nearkit.models.base import Model
+from nearkit.models.settings import split_choice
+from nearkit.spaces.probe import Probe
+from nearkit.spaces.sets.anchor_sketch import AnchorSketch
+from nearkit.spaces.sets.anchors import Anchors
+from nearkit.spaces.sets.folds import measure_pair
+from nearkit.spaces.sets.layout import encode_sets, points_of
+from nearkit.spaces.sets.pair import CHAMFER, DIRECTED, HAUSDORFF, MAXSIM, MEAN, OTHER, PERCENTILE
+from nearkit.spaces.sets.probes import form_of, is_short, set_probe
+from nearkit.spaces.sketch import Arrays, Sketch
+from nearkit.spaces.space import Label, Space
+from nearkit.spaces.vectors import VectorSpace
+from nearkit_client.errors import Invalid
+
+SET_DISTANCES = {
+    "hausdorff": HAUSDORFF,
+    "directed_hausdorff": DIRECTED,
+    "mean_hausdorff": MEAN,
+    "percentile_hausdorff": PERCENTILE,
+    "chamfer": CHAMFER,
+    "maxsim": MAXSIM,
+}
+
+
+class Percentile(Model):
+    q: Annotated[float, Field(ge=0, le=100)] = 95.0
+
+
+class SetSpace(Space):
+    def __init__(self, point: Space, name: str, quantile: float) -> None:
+        self.point, self.kind, self.quantile = point, SET_DISTANCES[name], quantile
+        self.name = f"{name} over {point.name}"
+        self.dim, self.dtype = point.dim, point.dtype
+        self.is_metric = self.kind == HAUSDORFF and point.is_metric
+        self.slack, self.radius_slack, self.signed = point.slack, point.radius_slack, point.signed
+
+    @property
+    def has_long_vectors(self) -> bool:
+        return form_of(self.point) != OTHER and not is_short(self.point)
+
+    def encode(self, values: Any, label: Label) -> Blobs:
+        return encode_sets(self.point, values, label)
+
+    def decode(self, value: U8) -> Any:
+        points = points_of(value, self.point.width)
+        if type(self.point).decode is VectorSpace.decode:
+            return self.point.decode(value).reshape(points.length, -1)
+        decoded = [self.point.decode(points.at(i)) for i in range(points.length)]
+        return np.array(decoded) if self.point.width else decoded
+
+    def probe(self, longest: int) -> Probe:
+        return set_probe(self.point, self.kind, self.quantile, longest)
+
+    def fit_sketch(self, sample: Blobs) -> Sketch | None:
+        if not sample.length or not self.point.is_metric or self.has_long_vectors:
+            return None
+        return AnchorSketch.fit(Anchors.fit(self.point, sample), self.kind, self.quantile, sample)
+
+    def restore_sketch(self, arrays: Arrays) -> Sketch:
+        anchors = Anchors(self.point, arrays["anchors"])
+        return AnchorSketch(anchors, self.kind, self.quantile, float(arrays["step"][0]))
+
+    def witness(self, query: U8, item: U8) -> list[int] | None:
+        if self.kind > DIRECTED:
+            return None
+        pair, never = Blobs.of_sizes(np.concatenate([query, item]), np.array([len(query), len(item)])), Halt()
+        return self.between(pair, 0.0, never.address)[1]
+
+    def between(self, pair: Blobs, epsilon: float, halt: int) -> tuple[float, list[int] | None]:
+        probe = set_probe(self.point, self.kind, self.quantile, pair.longest(), 0 if self.signed else epsilon)
+        probe.watch(halt)
+        witness = np.zeros(2, np.int64)
+        distance = measure_pair(probe.address, pair, witness)
+        return distance, witness.tolist() if self.kind <= DIRECTED else None
+
+
+def set_space(point: Space, choice: str | dict[str, Any]) -> Space:
+    name, parameters = split_choice(choice)
+    if name not in SET_DISTANCES:
+        raise Invalid(f"set_distance: {name!a:.80} is unknown; use one of {', '.join(SET_DISTANCES)}")
+    if point.signed and SET_DISTANCES[name] not in (MAXSIM, CHAMFER):
+        raise Invalid(f"set_distance: {point.name} goes only with maxsim and chamfer; for {name}, use cosine")
+    parsed = (Percentile if SET_DISTANCES[name] == PERCENTILE else Model).parse(parameters, "set_distance")
+    return SetSpace(point, name, parsed.q / 100 if isinstance(parsed, Percentile) else 1.0)
