@@ -5,7 +5,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nearkit_client.errors import CollectionNotFound, Conflict, Unavailable
+
 FORMAT = 1
+
+
+def check_format(found: int, what: str) -> None:
+    if found > FORMAT:
+        raise Unavailable(
+            f"{what} has format {found}, written by a newer nearkit; this one reads up to {FORMAT}. "
+            "Upgrade nearkit"
+        )
+
+
+def missing(name: str) -> CollectionNotFound:
+    return CollectionNotFound(f"there is no collection named {name!r}")
+
+
+def taken(name: str) -> Conflict:
+    return Conflict(f"a collection named {name!r} exists already")
+
+
+def damaged(name: str, damage: str) -> Unavailable:
+    return Unavailable(
+        f"the record of collection {name!r} is damaged: {damage}. Restore it from a backup, or drop it"
+    )
 
 
 @dataclass
@@ -32,6 +56,14 @@ class Shard(NamedTuple):
 WHOLE = Shard(0, 1)
 
 
+class Head(NamedTuple):
+    """Where a record stands, read at one instant."""
+
+    identity: str
+    seq: int
+    settings: dict[str, Any]
+
+
 class Behind(Exception):
     """Tombstones that the reader has not seen are gone; it must read again from 0."""
 
@@ -46,20 +78,25 @@ class Record(ABC):
     identity: str  # random, and new whenever `seq` could repeat: what derived files are stamped with
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]: ...
+    def head(self) -> Head:
+        """Cheap enough to ask before every search."""
+
+    def settings(self) -> dict[str, Any]:
+        return self.head().settings
 
     @abstractmethod
     def change_settings(self, settings: dict[str, Any]) -> None: ...
 
-    @abstractmethod
     def seq(self) -> int:
-        """The number of the last committed change; 0 before the first."""
+        """The number of the last committed change; 0 before the first. Each item written is one change."""
+        return self.head().seq
 
     @abstractmethod
     def commit(self, steps: Sequence[Changes], after: int | None = None) -> int:
         """Apply the steps in order, in one durable transaction, and return the new `seq`.
 
-        With `after`, raise `Raced` instead unless that is still the current `seq`.
+        With `after`, raise `Raced` instead unless that is still the current `seq`. After `DiskFull`
+        nothing was applied. After `Unavailable` it may have been: `seq` and `changes` tell.
         """
 
     @abstractmethod
@@ -67,12 +104,17 @@ class Record(ABC):
         """What has changed after `since`, in pages of a few megabytes, oldest first.
 
         All pages, of which there is at least one, come from one consistent state, and carry its
-        `seq`. An item whose value is as it was at `since` comes as `updated`. Raises `Behind`.
+        `seq`. An item whose value is as it was at `since` comes as `updated`; `deleted` may name items
+        that came and went since. Raises `Behind`.
         """
 
     @abstractmethod
     def reclaim(self, through: int) -> None:
         """Forget the tombstones up to `through`, and give unused disk back, in short steps."""
+
+    @abstractmethod
+    def verify(self) -> int:
+        """Read everything and return the number of items, or raise `Unavailable` naming the damage."""
 
     @abstractmethod
     def disk_bytes(self) -> int: ...

@@ -1,0 +1,287 @@
+"""The record on one machine: a SQLite file per collection, in a directory that this process has locked."""
+
+import json
+import secrets
+import sqlite3
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from nearkit.storage import rows, sqlite_file, sqlite_packing
+from nearkit.storage.names import collection_name, file_name
+from nearkit.storage.record import (
+    WHOLE,
+    Catalog,
+    Changes,
+    Head,
+    Raced,
+    Record,
+    Shard,
+    damaged,
+    missing,
+    taken,
+)
+from nearkit.storage.sqlite_file import State, faults
+from nearkit_client.errors import Unavailable
+
+SUFFIX = ".sqlite"
+IDLE_CONNECTIONS = 48  # of three file descriptors each
+# Python gives up the GIL around each statement, and may wait milliseconds to have it back.
+STATEMENT_ROWS = 128
+
+_WRITE = {
+    rows.UPSERTED: f"REPLACE INTO items ({rows.UPSERT_COLUMNS}) VALUES {{}}",
+    **{kind: sql.format(items="items", given="(VALUES {}) AS given") for kind, sql in rows.AMEND.items()},
+}
+
+
+class SqliteRecord(Record):
+    def __init__(self, catalog: "SqliteCatalog", name: str, path: Path) -> None:
+        self._catalog, self._name, self._path = catalog, name, path
+        self._lock = threading.Lock()  # held to use the writing connection
+        self._turnstile = threading.Lock()  # makes a loop of short transactions let a waiting commit in
+        self._reclaiming = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+        self._committed: State | None = None  # None when only the file knows
+        self._closed = self._dropped = False
+        self.identity = self._state().identity
+
+    def head(self) -> Head:
+        state = self._state()
+        return Head(state.identity, state.seq, json.loads(state.settings))
+
+    def change_settings(self, settings: dict[str, Any]) -> None:
+        with self._transaction():
+            self._next = self._next._replace(settings=json.dumps(settings))
+
+    def commit(self, steps: Sequence[Changes], after: int | None = None) -> int:
+        with self._transaction() as db:
+            seq = self._next.seq
+            if after is not None and after != seq:
+                raise Raced
+            for write in rows.writes(steps, seq):
+                _apply(db, write)
+            seq = rows.last_seq(steps, seq)
+            self._next = self._next._replace(seq=seq)
+        return seq
+
+    def changes(self, since: int, shard: Shard = WHOLE) -> Iterator[tuple[Changes, int]]:
+        if since == self._state().seq:
+            yield Changes(), since
+            return
+        with self._reading() as (db, state):
+            rows.check_not_behind(since, state.seq, state.purged)
+            found = db.execute(rows.READ.format(items="items", since=since, shard=shard))
+            for page in rows.pages(self._name, found, since):
+                yield page, state.seq
+
+    def reclaim(self, through: int) -> None:
+        with self._reclaiming:
+            sqlite_packing.discard_spare(self._transaction)
+            while self._purge_some(through):
+                pass
+            try:
+                self._pack()
+            finally:  # a copy that filled the disk must not keep it full
+                self._empty_log()
+                sqlite_packing.discard_spare(self._transaction)
+                sqlite_packing.shrink(self._transaction)
+                self._empty_log()
+
+    def verify(self) -> int:
+        with self._reading() as (db, _):
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            raise damaged(self._name, verdict.splitlines()[-1])
+        return sum(len(page.ids) for page, _ in self.changes(0))
+
+    def disk_bytes(self) -> int:
+        total = 0
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                total += Path(f"{self._path}{suffix}").stat().st_size
+        return total
+
+    def close(self, dropped: bool = False) -> None:
+        with self._turnstile, self._lock:
+            self._closed, self._committed = True, None
+            self._dropped |= dropped
+            self._disconnect()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def rest(self) -> None:
+        """Give up the connection, unless it is in use."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._disconnect()
+            finally:
+                self._lock.release()
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
+
+    def _state(self) -> State:
+        if state := self._committed:
+            return state
+        with self._connection() as (_, state):
+            return state
+
+    @contextmanager
+    def _connection(self) -> Iterator[tuple[sqlite3.Connection, State]]:
+        with self._turnstile:
+            self._lock.acquire()
+        try:
+            if self._closed:
+                raise missing(self._name) if self._dropped else Unavailable(f"{self._name!r} is closed")
+            with faults(self._name, self._path.parent):
+                if self._db is None:
+                    self._db = sqlite_file.connect(self._path, writing=True)
+                    self._committed = sqlite_file.read_state(self._db, self._name)
+                assert self._committed is not None
+                yield self._db, self._committed
+        except BaseException:
+            self._disconnect()  # rolls back, and leaves no doubtful page in a cache
+            raise
+        finally:
+            self._lock.release()
+            self._catalog.used(self)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Within it, `_next` is the state that will be committed."""
+        with self._connection() as (db, state):
+            self._next = state
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+            if self._next != state:
+                sqlite_file.write_state(db, self._next)
+            try:
+                sqlite_file.commit(db, self._name)
+            except (Unavailable, KeyboardInterrupt):
+                self._committed = None
+                raise
+            self._committed = self._next
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[sqlite3.Connection, State]]:
+        """One consistent state, on a connection of its own so that commits go on."""
+        with self._connection():  # no drop can put a namesake's file here meanwhile
+            db = sqlite_file.connect(self._path, writing=False)
+        with closing(db), faults(self._name, self._path.parent):
+            with self._connection():
+                db.execute("BEGIN")
+                state = sqlite_file.read_state(db, self._name)
+            yield db, state
+
+    def _purge_some(self, through: int) -> bool:
+        with self._transaction() as db:
+            (last,) = db.execute(rows.OLDEST_TOMBSTONES.format(items="items", through=through)).fetchone()
+            if last is not None:
+                db.execute(rows.PURGE.format(items="items", through=last))
+                self._next = self._next._replace(purged=last)
+        return last is not None
+
+    def _pack(self) -> None:
+        with self._reading() as (db, state):
+            (count,) = db.execute("SELECT count(*) FROM items").fetchone()
+            superseded = state.seq - count
+            if superseded - state.settled <= sqlite_packing.SLACK * count:
+                return
+            loose = sqlite_packing.is_loose(db)
+        if loose:
+            sqlite_packing.repack(self._transaction)
+        with self._transaction():
+            self._next = self._next._replace(settled=superseded)
+
+    def _empty_log(self) -> None:
+        with self._connection() as (db, _):
+            sqlite_packing.empty_log(db)
+
+
+def _apply(db: sqlite3.Connection, write: rows.Write) -> None:
+    width = len(write.columns)
+    cells = list(chain.from_iterable(zip(*write.columns, strict=True)))
+    step = STATEMENT_ROWS * width
+    whole = len(cells) - len(cells) % step
+    for groups in ([cells[at : at + step] for at in range(0, whole, step)], [cells[whole:]]):
+        if groups and groups[0]:
+            places = ",".join([f"({','.join('?' * width)})"] * (len(groups[0]) // width))
+            db.executemany(_WRITE[write.kind].format(places), groups)
+
+
+class SqliteCatalog(Catalog):
+    """Opening a name that is open gives the same record, so that a file never has two writers."""
+
+    def __init__(self, directory: str | Path) -> None:
+        self._directory = Path(directory).absolute()
+        self._draft = self._directory / ".draft"
+        self._lock = threading.RLock()
+        self._records: dict[str, SqliteRecord] = {}
+        self._connected: OrderedDict[SqliteRecord, None] = OrderedDict()  # least recently used first
+        self._connected_lock = threading.Lock()
+        if not self._directory.is_dir():
+            self._directory.mkdir(parents=True)
+            sqlite_file.sync(self._directory.parent)
+        self._draft.unlink(missing_ok=True)
+        for log in self._directory.glob(f"*{SUFFIX}-wal"):
+            if not (path := log.with_suffix(SUFFIX)).exists():  # a crash cut a drop short
+                sqlite_file.remove_companions(path)
+
+    def names(self) -> list[str]:
+        names = (collection_name(path.stem) for path in self._directory.glob(f"*{SUFFIX}"))
+        return sorted(filter(None, names))
+
+    def create(self, name: str, settings: dict[str, Any]) -> Record:
+        path = self._path(name)
+        with self._lock, faults(name, self._directory):
+            if path.exists():
+                raise taken(name)
+            sqlite_file.create(path, self._draft, State(secrets.token_hex(16), json.dumps(settings)))
+            return self.open(name)
+
+    def open(self, name: str) -> Record:
+        path = self._path(name)
+        with self._lock, faults(name, self._directory):
+            if name not in self._records or self._records[name].closed:
+                if not path.exists():
+                    raise missing(name)
+                self._records[name] = SqliteRecord(self, name, path)
+            return self._records[name]
+
+    def drop(self, name: str) -> None:
+        path = self._path(name)
+        with self._lock, faults(name, self._directory):
+            if record := self._records.pop(name, None):
+                record.close(dropped=True)
+            if not path.exists():
+                raise missing(name)
+            path.unlink()
+            sqlite_file.sync(self._directory)
+            sqlite_file.remove_companions(path)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._records:
+                self._records.popitem()[1].close()
+
+    def used(self, record: SqliteRecord) -> None:
+        """Keeps the number of idle connections bounded, however many records are open."""
+        with self._connected_lock:
+            self._connected[record] = None
+            self._connected.move_to_end(record)
+            if len(self._connected) <= IDLE_CONNECTIONS:
+                return
+            oldest, _ = self._connected.popitem(last=False)
+        oldest.rest()  # if it is in use, it will come back here afterwards
+
+    def _path(self, name: str) -> Path:
+        return self._directory / (file_name(name) + SUFFIX)

@@ -1,0 +1,169 @@
+"""One collection's SQLite file: its schema, its connections, and what their faults mean."""
+
+import errno
+import os
+import secrets
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from nearkit.storage.record import FORMAT, check_format, damaged
+from nearkit_client.errors import DiskFull, NearkitError, Unavailable
+
+APPLICATION_ID = int.from_bytes(b"nkit")
+PAGE_SIZE = 16384  # rows of a few kilobytes fill it well, and a commit of one row stays small
+WAL_BYTES = 4 << 20
+COMPANIONS = ("-wal", "-shm")
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)  # a quota shows as a failed write
+_CANNOT_GROW = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+
+
+class State(NamedTuple):
+    identity: str
+    settings: str  # JSON
+    seq: int = 0
+    purged: int = 0  # the newest tombstone that is gone
+    settled: int = 0  # how many changes had been superseded when the rows were last known to be packed
+
+    def checksum(self) -> str:
+        return xxh3_64_hexdigest(ascii(tuple(self)).encode())
+
+
+def create_items(db: sqlite3.Connection, table: str) -> None:
+    # No NOT NULL: a statement that can abort halfway must journal every page it touches.
+    db.execute(
+        f"CREATE TABLE {table} (seq INTEGER PRIMARY KEY, id BLOB UNIQUE, spread INTEGER, value_seq INTEGER, "
+        "value_sum INTEGER, payload_sum INTEGER, payload BLOB, value BLOB)"
+    )
+    # An index keeps its name when its table is renamed.
+    db.execute(f"CREATE INDEX tombstones_{secrets.token_hex(8)} ON {table} (seq) WHERE value_seq = 0")
+
+
+def create(path: Path, draft: Path, state: State) -> None:
+    """Build the file at `draft` and rename it, so that it is there whole or not at all."""
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+            db.executescript(
+                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+                f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT}; CREATE TABLE state ({', '.join(State._fields)}, checksum)"
+            )
+            create_items(db, "items")
+            write_state(db, state)
+            db.execute("COMMIT")
+            db.execute("PRAGMA journal_mode = WAL")
+        sync(draft)
+        remove_companions(path)  # the log of a namesake, dropped just before a crash, must not be replayed
+        draft.rename(path)
+        sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_companions(path: Path) -> None:
+    for suffix in COMPANIONS:
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def connect(path: Path, writing: bool) -> sqlite3.Connection:
+    """Only a writing connection can checkpoint: SQLite can lose data when two race to reset the log."""
+    db = sqlite3.connect(
+        f"{path.as_uri()}?mode={'rw' if writing else 'ro'}",
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=0,  # a cached statement would keep a copy of the last values bound to it
+    )
+    db.text_factory = lambda text: text.decode(errors="replace")  # damaged text fails its checksum instead
+    try:
+        if writing:
+            db.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;"
+                f"PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = {WAL_BYTES // PAGE_SIZE};"
+                f"PRAGMA journal_size_limit = {16 * WAL_BYTES}"
+            )
+        db.execute("PRAGMA cell_size_check = ON")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def read_state(db: sqlite3.Connection, name: str) -> State:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise damaged(name, "its file is empty, or is not a nearkit record")
+    check_format(db.execute("PRAGMA user_version").fetchone()[0], f"collection {name!r}")
+    match db.execute(f"SELECT {', '.join(State._fields)}, checksum FROM state").fetchall():
+        case [(*fields, checksum)] if State(*fields).checksum() == checksum:
+            return State(*fields)
+    raise damaged(name, "its settings fail their checksum")
+
+
+def write_state(db: sqlite3.Connection, state: State) -> None:
+    db.execute(
+        f"REPLACE INTO state (rowid, {', '.join(State._fields)}, checksum) VALUES (1, ?, ?, ?, ?, ?, ?)",
+        (*state, state.checksum()),
+    )
+
+
+def commit(db: sqlite3.Connection, name: str) -> None:
+    try:
+        db.execute("COMMIT")
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode in _NO_ROOM:
+            raise  # the frame that marks a commit is written last, so there is none
+        raise Unavailable(
+            f"collection {name!r}: the disk failed during a commit ({error}), so the write may or may not "
+            "be stored; it is safe to send again"
+        ) from error
+
+
+@contextmanager
+def faults(name: str, directory: Path) -> Iterator[None]:
+    """Raise what SQLite and the file system report as the errors of the API."""
+    try:
+        yield
+    except (sqlite3.ProgrammingError, sqlite3.InterfaceError):
+        raise
+    except (sqlite3.Error, OSError) as error:
+        raise _meaning(error, name, directory) from error
+    except UnicodeDecodeError as error:  # SQLite's message quotes the schema
+        raise damaged(name, "its schema is not text") from error
+
+
+def _meaning(error: sqlite3.Error | OSError, name: str, directory: Path) -> NearkitError:
+    if isinstance(error, OSError):
+        reason, full = error.strerror, error.errno in (errno.ENOSPC, errno.EDQUOT)
+    else:
+        reason, code = str(error), error.sqlite_errorcode
+        if code & 0xFF in _DAMAGE:
+            return damaged(name, reason)
+        full = code in _NO_ROOM or (code & 0xFF in _CANNOT_GROW and _nearly_full(directory))
+    if full:
+        return DiskFull(
+            f"collection {name!r}: the disk is full or takes no more writes ({reason}), and nothing was "
+            "changed; free some space and try again"
+        )
+    return Unavailable(f"the record of collection {name!r} cannot be reached: {reason}")
+
+
+def _nearly_full(directory: Path) -> bool:
+    try:
+        return shutil.disk_usage(directory).free < WAL_BYTES
+    except OSError:
+        return False

@@ -1,0 +1,93 @@
+"""Giving a SQLite file's unused space back, in transactions short enough to run between commits.
+
+Deletes leave pages part empty, and VACUUM would stop writes for as long as it ran. Since the table is
+a log, it can instead be copied in order to a second table, which takes its place once it has caught up.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from nearkit.storage.rows import PAGE_BYTES, PAGE_ROWS
+from nearkit.storage.sqlite_file import PAGE_SIZE, create_items
+
+Transaction = Callable[[], AbstractContextManager[sqlite3.Connection]]
+
+SLACK = 0.08  # the share of waste that is not worth a copy
+_ROW_OVERHEAD = 40  # the numbers, the headers and the index entry
+_SIZE = f"2 * length(id) + length(payload) + coalesce(length(value), 0) + {_ROW_OVERHEAD}"
+
+
+def is_loose(db: sqlite3.Connection) -> bool:
+    needed = db.execute(f"SELECT total({_SIZE}) FROM items").fetchone()[0]
+    used = _pragma(db, "page_count") - _pragma(db, "freelist_count")
+    return used > (1 + SLACK) * needed / PAGE_SIZE + 6  # the pages of an empty file
+
+
+def repack(transaction: Transaction) -> None:
+    """Leaves the old rows in `spare`. No tombstone may be purged meanwhile: the copy would miss it."""
+    with transaction() as db:
+        create_items(db, "spare")
+        newest = _newest(db)
+    copied = 0
+    while True:
+        with transaction() as db:
+            # Each step also covers as many rows as have arrived, so that writers cannot outrun the copy.
+            before, newest = newest, _newest(db)
+            edge = _edge(db, "items", copied, newest - before) or newest
+            db.execute("REPLACE INTO spare SELECT * FROM items WHERE seq > ? AND seq <= ?", (copied, edge))
+            copied = edge
+            if copied == newest:
+                for old, new in (("items", "loose"), ("spare", "items"), ("loose", "spare")):
+                    db.execute(f"ALTER TABLE {old} RENAME TO {new}")
+                return
+
+
+def discard_spare(transaction: Transaction) -> None:
+    """The old rows, or a copy that a crash or a full disk cut short."""
+    while True:
+        with transaction() as db:
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'spare'").fetchall():
+                return
+            if edge := _edge(db, "spare", 0, 0):
+                db.execute("DELETE FROM spare WHERE seq <= ?", (edge,))
+            else:
+                db.execute("DROP TABLE spare")
+
+
+def shrink(transaction: Transaction) -> None:
+    """Move pages from the end of the file into the free ones."""
+    while True:
+        with transaction() as db:
+            free = _pragma(db, "freelist_count")
+            # Python steps a statement without columns only once, and each step frees one page.
+            for _ in range(min(free, PAGE_BYTES // PAGE_SIZE)):
+                db.execute("PRAGMA incremental_vacuum(1)").fetchall()
+            if _pragma(db, "freelist_count") in (0, free):
+                return
+
+
+def empty_log(db: sqlite3.Connection) -> None:
+    """As far as readers allow, without waiting for them."""
+    patience = _pragma(db, "busy_timeout")
+    db.executescript(
+        f"PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {patience}"
+    )
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def _newest(db: sqlite3.Connection) -> int:
+    return db.execute("SELECT coalesce(max(seq), 0) FROM items").fetchone()[0]
+
+
+def _edge(db: sqlite3.Connection, table: str, after: int, skipped: int) -> int | None:
+    """The last `seq` of one step's worth of rows, counted from `skipped` rows past `after`."""
+    return db.execute(
+        f"SELECT max(seq) FROM (SELECT seq, sum(size) OVER (ORDER BY seq) - size AS before FROM "
+        f"(SELECT seq, {_SIZE} AS size FROM {table} WHERE seq > ? ORDER BY seq LIMIT ? OFFSET ?)) "
+        "WHERE before < ?",
+        (after, PAGE_ROWS // 4, skipped, PAGE_BYTES),
+    ).fetchone()[0]
