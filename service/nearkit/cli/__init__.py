@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nearkit.cli import collections, compiling
+from nearkit.cli import collections, compiling, serve
 from nearkit.cli.terminal import complain
 from nearkit_client.errors import NearkitError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command()(serve.serve)
 app.command("list")(collections.list_collections)
 app.command()(collections.info)
 app.command()(collections.drop)

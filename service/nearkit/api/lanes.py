@@ -1,0 +1,136 @@
+"""Blocking work on threads. Each kind has its own lane, so that none can starve another."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from starlette.types import Receive
+
+from nearkit.api.bodies import Hangup
+from nearkit.kernels.workers import Halt
+from nearkit_client.errors import Busy, Timeout, Unavailable
+
+T = TypeVar("T")
+MOST_WAITING = 256  # per lane and collection
+_WATCH_AFTER_SECONDS = 0.05  # most work is over sooner, and so is spared the cost of watching its connection
+
+
+@dataclass
+class _Share:
+    """One collection's part of a lane."""
+
+    turns: asyncio.Semaphore
+    users: int = 0
+
+
+class Lane:
+    """A collection gets a quarter of the threads, so that a slow one leaves room for the rest."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self.name = name
+        self._pool = ThreadPoolExecutor(threads, f"nearkit-{name}")
+        self._each = threads // 4
+        self._shares: dict[str, _Share] = {}
+
+    @property
+    def load(self) -> int:
+        return sum(share.users for share in list(self._shares.values()))
+
+    async def run(self, collection: str, work: Callable[[], T]) -> T:
+        """When cancelled, work that has begun keeps its turn until it has really stopped."""
+        if (share := self._shares.get(collection)) is None:
+            share = self._shares[collection] = _Share(asyncio.Semaphore(self._each))
+        if share.users >= self._each + MOST_WAITING:
+            raise Busy(f"too many {self.name} are waiting; try again shortly")
+        share.users += 1
+        try:
+            await share.turns.acquire()
+        except asyncio.CancelledError:
+            self._leave(collection, share)
+            raise
+        loop = asyncio.get_running_loop()
+        outcome = loop.create_future()
+
+        def settle(job: Future[T]) -> None:
+            share.turns.release()
+            self._leave(collection, share)
+            if outcome.cancelled():
+                return
+            if (error := job.exception()) is None:
+                outcome.set_result(job.result())
+            else:
+                outcome.set_exception(error)
+
+        self._pool.submit(work).add_done_callback(lambda job: loop.call_soon_threadsafe(settle, job))
+        try:
+            return await outcome
+        finally:
+            outcome = _SETTLED  # an error's traceback holds this frame, which must not hold the error
+
+    def _leave(self, collection: str, share: _Share) -> None:
+        share.users -= 1
+        if not share.users:
+            del self._shares[collection]
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+_SETTLED: Any = Future()
+_SETTLED.cancel()
+
+
+class Lanes:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self.quick = Lane("quick-searches", 32)  # known to take milliseconds
+        self.status = Lane("status-requests", 16)
+        self.reads = Lane("reads", 64)
+        self.bulk = Lane("batches", 16)
+        self.writes = Lane("writes", 64)
+        self.all = (self.quick, self.status, self.reads, self.bulk, self.writes)
+
+    async def read(self, lane: Lane, name: str, work: Callable[[Halt], T], receive: Receive | None) -> T:
+        """Run work that may be stopped: at the deadline, or when its connection closes."""
+        loop, halt = asyncio.get_running_loop(), Halt()
+        watchers: list[asyncio.Task[None]] = []
+        hung_up = False
+
+        async def watch(receive: Receive) -> None:
+            nonlocal hung_up
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            hung_up = True
+            if not deadline.expired():
+                deadline.reschedule(loop.time())
+
+        def start_watching() -> None:
+            if receive is not None:
+                watchers.append(loop.create_task(watch(receive)))
+
+        def begin() -> T:
+            halt.check()
+            return work(halt)
+
+        timer = loop.call_later(_WATCH_AFTER_SECONDS, start_watching)
+        try:
+            async with asyncio.timeout(self._timeout) as deadline:
+                return await lane.run(name, begin)
+        except TimeoutError:
+            if hung_up:
+                raise Hangup from None
+            raise Timeout(
+                f"the work was stopped at the limit of {self._timeout:g} s; "
+                "ask for less at a time, or start the server with a longer --timeout"
+            ) from None
+        finally:
+            halt.stop(Unavailable("nobody waits for this work any more"))
+            timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()
+
+    def close(self) -> None:
+        for lane in self.all:
+            lane.close()

@@ -1,0 +1,82 @@
+"""uvicorn's HTTP protocol, with the bounds that it lacks: on a request's head, and on stalled transfers."""
+
+import asyncio
+from typing import NamedTuple
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from nearkit.api.rendering import problem
+
+HEAD_BYTES = 64 << 10
+PATIENCE_SECONDS = 30.0
+_LEAST_PROGRESS = 64 << 10  # bytes in that time; a slower caller would hold its share of the budget for ever
+
+
+class _Progress(NamedTuple):
+    requests: int
+    receiving: bool  # whether the server is waiting for the caller's bytes
+    received: int
+    unsent: int
+    drains: int
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    _head_bytes = 0
+    _received = 0
+    _expecting = True  # whether a request is unfinished, or the first is still to come
+    _requests = 0
+    _drains = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watchdog = self.loop.call_later(PATIENCE_SECONDS, self._check_progress, self._progress())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watchdog.cancel()
+        super().connection_lost(exc)
+
+    def _progress(self) -> _Progress:
+        receiving = self._expecting and not self.flow.read_paused
+        unsent = self.transport.get_write_buffer_size()
+        return _Progress(self._requests, receiving, self._received, unsent, self._drains)
+
+    def resume_writing(self) -> None:
+        self._drains += 1
+        super().resume_writing()
+
+    def _check_progress(self, before: _Progress) -> None:
+        now = self._progress()
+        not_sending = before.receiving and now.receiving and now.received < before.received + _LEAST_PROGRESS
+        not_reading = now.unsent and (now.unsent, now.drains) == (before.unsent, before.drains)
+        if now.requests == before.requests and (not_sending or not_reading):
+            self.transport.abort()
+        else:
+            self._watchdog = self.loop.call_later(PATIENCE_SECONDS, self._check_progress, now)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        self._head_bytes += len(data)
+        self._expecting = True
+        super().data_received(data)
+        if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
+            self._refuse(431, "too_large", f"the address and headers are over {HEAD_BYTES >> 10} KiB")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes, self._expecting = 0, False
+        self._requests += 1
+        super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(400, "invalid", "the request is not valid HTTP")
+
+    def _refuse(self, status: int, code: str, detail: str) -> None:
+        body, _, headers = problem(status, code, detail)
+        lines = (*headers, (b"content-length", b"%d" % len(body)), (b"connection", b"close"))
+        self.transport.write(
+            STATUS_LINE[status] + b"".join(b"%s: %s\r\n" % line for line in lines) + b"\r\n" + body
+        )
+        self.transport.close()

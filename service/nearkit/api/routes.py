@@ -1,0 +1,86 @@
+"""The routes under /v1, as data: the handler and the OpenAPI schema are both made from these."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import structlog
+
+from nearkit.api.rendering import Rendered, render
+from nearkit.engine.backend import OPERATIONS, Backend, Operation
+from nearkit.kernels.workers import Halt
+from nearkit.models import replies
+from nearkit.models.base import Model
+from nearkit.models.requests import Distance
+from nearkit.models.settings import Settings, SettingsChange
+
+COLLECTIONS = "/v1/collections"
+_ONE = COLLECTIONS + "/{name}"
+log = structlog.get_logger(__name__)
+
+
+class Route(NamedTuple):
+    label: str  # in the schema, the metrics and the logs
+    method: str
+    path: str
+    summary: str
+    request: type[Model]  # `Model` itself has no fields, and stands for no body
+    reply: Any
+    work: Callable[[Backend, str, Any, Halt], Rendered]
+    writes: bool = False
+
+
+def _list(backend: Backend, name: str, request: Model, halt: Halt) -> Rendered:
+    return render({"collections": backend.infos()})
+
+
+def _create(backend: Backend, name: str, settings: Settings, halt: Halt) -> Rendered:
+    info, is_new = backend.create(name, settings)
+    if is_new:
+        log.info("created", collection=name)
+    return render(info, status=201 if is_new else 200)
+
+
+def _info(backend: Backend, name: str, request: Model, halt: Halt) -> Rendered:
+    return render(backend.info(name))
+
+
+def _patch(backend: Backend, name: str, change: SettingsChange, halt: Halt) -> Rendered:
+    info = backend.change(name, change)
+    log.info("changed", collection=name, **change.model_dump(exclude_unset=True))
+    return render(info)
+
+
+def _drop(backend: Backend, name: str, request: Model, halt: Halt) -> Rendered:
+    backend.drop(name)
+    log.info("dropped", collection=name)
+    return render({"dropped": name})
+
+
+def _distance(backend: Backend, name: str, request: Distance, halt: Halt) -> Rendered:
+    return render(backend.distance(request, halt))
+
+
+def _operation_route(path: str, operation: Operation) -> Route:
+    def work(backend: Backend, name: str, request: Model, halt: Halt) -> Rendered:
+        return render(backend.run(name, path, request, halt), request)
+
+    summary, reply = replies.OPERATION_REPLIES.get(path, (path.capitalize(), replies.Reply))
+    label = path.replace("/", "_")
+    return Route(label, "POST", f"{_ONE}/{path}", summary, operation.request, reply, work, operation.writes)
+
+
+OPERATION_ROUTES = {path: _operation_route(path, operation) for path, operation in OPERATIONS.items()}
+DISTANCE = Route(
+    "distance", "POST", "/v1/distance", "Measure between two values", Distance, replies.Measured, _distance
+)
+ROUTES = [
+    Route("list", "GET", COLLECTIONS, "List the collections", Model, replies.Collections, _list),
+    Route("create", "PUT", _ONE, "Create a collection", Settings, replies.Info, _create, True),
+    Route("info", "GET", _ONE, "Read a collection's settings and state", Model, replies.Info, _info),
+    Route(
+        "patch", "PATCH", _ONE, "Change the index or the recall", SettingsChange, replies.Info, _patch, True
+    ),
+    Route("drop", "DELETE", _ONE, "Drop a collection and its items", Model, replies.Dropped, _drop, True),
+    *OPERATION_ROUTES.values(),
+    DISTANCE,
+]

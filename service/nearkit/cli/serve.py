@@ -1,0 +1,88 @@
+"""`nearkit serve`."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nearkit import limits
+from nearkit.api.options import Options
+from nearkit_client.errors import Invalid
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def _flag(name: str, meaning: str, **checks: Any) -> Any:
+    return typer.Option(
+        f"--{name}", envvar=f"NEARKIT_{name.upper().replace('-', '_')}", help=meaning, **checks
+    )
+
+
+def read_key(variable: str, file: Path | None) -> str:
+    """A key is never a flag's value, which any user of the machine could read from the process list."""
+    key = os.environ.get(variable, "").strip()
+    if file is None:
+        return key
+    if key:
+        raise Invalid(f"both {variable} and a file for it are given; keep one")
+    if not (key := file.read_text("utf-8-sig", errors="replace").strip()):
+        raise Invalid(f"{file} is empty, but should hold the key")
+    return key
+
+
+def _names(flags: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for flag in flags or () for name in flag.split(",") if name.strip())
+
+
+def serve(
+    data: Annotated[Path, _flag("data", "The data directory.", file_okay=False)] = Path("nearkit-data"),
+    host: Annotated[
+        str, _flag("host", "The address to listen on; loopback unless a key is set.")
+    ] = Options.host,
+    port: Annotated[int, _flag("port", "The port; 0 takes a free one.", min=0, max=65535)] = Options.port,
+    threads: Annotated[
+        int | None, _flag("threads", "Cores to search and build on; by default all.", min=1)
+    ] = None,
+    timeout: Annotated[
+        float, _flag("timeout", "Seconds after which a search stops.")
+    ] = limits.SEARCH_SECONDS,
+    api_key_file: Annotated[Path | None, _flag("api-key-file", "A file that holds the key.")] = None,
+    read_only_api_key_file: Annotated[
+        Path | None, _flag("read-only-api-key-file", "A file that holds the read-only key.")
+    ] = None,
+    allowed_host: Annotated[
+        list[str] | None,
+        _flag("allowed-host", "A name that a proxy reaches a keyless server by. Repeatable."),
+    ] = None,
+    cors_origin: Annotated[
+        list[str] | None, _flag("cors-origin", "An origin whose pages may call the API. Repeatable.")
+    ] = None,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "A PEM certificate chain, to serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "The certificate's private key.")] = None,
+    log_level: Annotated[LogLevel, _flag("log-level", "debug adds a line per request.")] = LogLevel.info,
+) -> None:
+    """Run the server. `NEARKIT_API_KEY` and `NEARKIT_READ_ONLY_API_KEY` set its keys."""
+    options = Options(
+        host=host,
+        port=port,
+        api_key=read_key("NEARKIT_API_KEY", api_key_file),
+        read_only_api_key=read_key("NEARKIT_READ_ONLY_API_KEY", read_only_api_key_file),
+        allowed_hosts=_names(allowed_host),
+        cors_origins=_names(cors_origin),
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        timeout=timeout,
+        log_level=log_level.value,
+    )
+    from nearkit.api import logs, server
+    from nearkit.engine.database import Database
+
+    logs.configure(options.log_level)  # opening the database may already have something to say
+    server.run(Database(data, threads), options)

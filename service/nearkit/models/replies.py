@@ -1,0 +1,159 @@
+"""The replies, as the OpenAPI schema states them. Any of them may gain fields."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Id = int | str
+Choice = str | dict[str, Any]
+Witness = Annotated[list[int], Field(description="[query point, item point]: the pair that decides.")]
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+class Problem(Reply):
+    """An error, in the form of RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    code: str = Field(description="What a program should switch on.")
+    detail: str = Field(description="Names the field, the item and the cure.")
+
+
+class Health(Reply):
+    status: str
+
+
+class Info(Reply):
+    """A collection's settings and state."""
+
+    name: str
+    metric: Choice
+    dim: int | None = None
+    dtype: str | None = None
+    set_distance: Choice | None = None
+    transform: Choice | None = None
+    index: Choice
+    recall: float | None = None
+    count: int
+    pending: int = Field(description="Items that are stored and searchable, but not yet in the index.")
+    building: bool = Field(description="Whether an index is being built or replaced.")
+    active_index: str = Field(description="The index that answers now.")
+    index_info: dict[str, Any] | None = None
+    measured_recall: float | None = None
+    error: str | None = Field(None, description="Why background work last failed, until it succeeds.")
+    memory_bytes: int
+    disk_bytes: int
+
+
+class Damaged(Reply):
+    """A collection that can't be opened."""
+
+    name: str
+    error: str
+
+
+class Collections(Reply):
+    collections: list[Info | Damaged]
+
+
+class Dropped(Reply):
+    dropped: str
+
+
+class Upserted(Reply):
+    upserted: int
+
+
+class Updated(Reply):
+    updated: int
+
+
+class Deleted(Reply):
+    deleted: int
+
+
+class Counted(Reply):
+    count: int
+
+
+class StoredItem(Reply):
+    id: Id
+    value: Any = None
+    payload: dict[str, Any] | None = None
+
+
+class Items(Reply):
+    items: list[StoredItem]
+
+
+class Page(Items):
+    cursor: str | None = Field(description="Leads to the next page; null on the last.")
+
+
+class Hit(StoredItem):
+    distance: float
+    witness: Witness | None = None
+    group: Any = Field(None, description="The item's value at `group_by`.")
+
+
+class Explain(Reply):
+    plan: str = Field(description="The index that answered, or `flat`.")
+    distances: int = Field(description="Distances evaluated between the query and whole items.")
+    took_ms: float
+    expected_recall: float | None
+
+
+class Hits(Reply):
+    hits: list[Hit]
+    exact: bool = Field(description="True is a promise that these are the true hits.")
+    truncated: bool = Field(False, description="Whether more items lay within the radius.")
+    explain: Explain | None = None
+
+
+class Results(Reply):
+    results: list[Hits]
+
+
+class Packed(Reply):
+    """An array in base64: little-endian and row by row. Bits are packed with the first bit highest."""
+
+    dtype: Literal["float32", "float64", "int64", "bits"]
+    shape: list[int]
+    data: str
+
+
+class Columns(Reply):
+    """The hits of query q are rows offsets[q] to offsets[q + 1] - 1 of the per-hit columns."""
+
+    offsets: Packed
+    ids: Packed | list[Id]
+    distances: Packed
+    exact: Packed = Field(description="Per query.")
+    truncated: Packed | None = Field(None, description="Per query.")
+    payloads: str | None = Field(None, description="One line of JSON per hit; an empty line is {}.")
+    values: list[Any] | None = None
+    witnesses: list[Witness | None] | None = None
+    groups: list[Any] | None = None
+    explain: list[Explain] | None = Field(None, description="Per query.")
+
+
+class Measured(Reply):
+    distance: float
+    witness: Witness | None = None
+
+
+# By operation: what it does, and its reply.
+OPERATION_REPLIES: dict[str, tuple[str, Any]] = {
+    "upsert": ("Store items, replacing those with the same ids", Upserted),
+    "update": ("Change payloads", Updated),
+    "delete": ("Delete items by ids or by filter", Deleted),
+    "get": ("Read items by id", Items),
+    "scroll": ("Page through items in id order", Page),
+    "count": ("Count items", Counted),
+    "search": ("Find the items nearest to a value or to a stored item", Hits),
+    "search/batch": ("Search for many values or stored items", Results | Columns),
+}
