@@ -9,7 +9,7 @@ from nearkit.spaces.space import Space
 
 HIGHEST = 256.0  # what is reported where all distances are alike
 _SAMPLE_BYTES = 2 << 20
-_NEIGHBORS = 12
+_NEIGHBORS = 24
 
 
 def typical_sample(values: Blobs, most: int, most_bytes: int = _SAMPLE_BYTES) -> Blobs:
