@@ -8,9 +8,10 @@ import numpy as np
 
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8, U8Rows, callback, inlined
-from nearkit.kernels.native import array_at, prefetch_span
+from nearkit.kernels.native import array_at
 from nearkit.spaces.probe import report
 from nearkit.spaces.sets.anchors import Anchors, Profile
+from nearkit.spaces.sets.bounds import UNDER, rounded_down, row_of
 from nearkit.spaces.sets.bytewise import largest_gap
 from nearkit.spaces.sets.pair import CHAMFER, DIRECTED, HAUSDORFF, MAXSIM, MEAN, PERCENTILE
 from nearkit.spaces.sketch import Arrays, Sketch
@@ -20,9 +21,7 @@ from nearkit.spaces.sketch import Arrays, Sketch
 # then the weights, and as float32 what a unit of weight is worth and its points' mean offset.
 KIND, ANCHORS, STEP, MARGIN, PROBE, UNIT, POINTS, NEEDED = range(8)
 _HEAD = 64
-_UNDER = 1 - 1e-6  # covers the rounding to float32
 _BATCH = 1024
-_AHEAD = 8
 
 
 def _weights(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +62,7 @@ class AnchorSketch(Sketch):
             part[:, :n] = self._steps(profile.nearest)
             if self._weighs_items:
                 part[:, n : 2 * n], unit = _weights(profile)
-                totals = np.stack([unit * _UNDER, profile.spread.sum(axis=1) / self._step / _UNDER], axis=1)
+                totals = np.stack([unit * UNDER, profile.spread.sum(axis=1) / self._step / UNDER], axis=1)
                 means = np.minimum(totals / profile.members.sum(axis=1)[:, None], 1e30)
                 part[:, 2 * n :] = means.astype(np.float32).view(np.uint8)
         return rows
@@ -93,13 +92,6 @@ def _excess(a: int, b: int) -> np.uint8:
 
 
 @inlined
-def _row(rows: int, slots: np.ndarray, i: int, width: int) -> int:
-    if i + _AHEAD < len(slots):
-        prefetch_span(rows + np.int64(slots[i + _AHEAD]) * width, width)
-    return rows + np.int64(slots[i]) * width  # type: ignore[return-value]
-
-
-@inlined
 def _distance(head: np.ndarray, steps: float) -> float:
     return max(steps * head[STEP] - head[MARGIN], 0.0)
 
@@ -108,11 +100,6 @@ def _distance(head: np.ndarray, steps: float) -> float:
 def _reported(head: np.ndarray, steps: float) -> float:
     """Every metric's `report` is convex, so applied to a mean it stays under the mean of its results."""
     return max(report(int(head[PROBE]), _distance(head, steps)) - 2.0**-43, 0.0)
-
-
-@inlined
-def _rounded_down(bound: float) -> float:
-    return bound * _UNDER if bound > 1e-37 else 0.0
 
 
 @callback
@@ -125,8 +112,8 @@ def _bound_maximum(query: int, rows: int, slots_at: int, count: int, out_at: int
     )
     both_ways = head[KIND] == HAUSDORFF
     for i in range(count):
-        gap = largest_gap(_row(rows, slots, i, n), query + _HEAD, n, both_ways)
-        out[i] = _rounded_down(_distance(head, gap - 1))  # each byte was rounded down
+        gap = largest_gap(row_of(rows, slots, i, n), query + _HEAD, n, both_ways)
+        out[i] = rounded_down(_distance(head, gap - 1))  # each byte was rounded down
     return 0
 
 
@@ -156,15 +143,15 @@ def _bound_sums(query: int, rows: int, slots_at: int, count: int, out_at: int) -
     )
     ours, kind = array_at(query + _HEAD, (3, n), np.uint8), head[KIND]
     for i in range(count):
-        row = _row(rows, slots, i, n if kind == MAXSIM else 2 * n + 8)
+        row = row_of(rows, slots, i, n if kind == MAXSIM else 2 * n + 8)
         theirs = array_at(row, (2, n), np.uint8)
         there = _reported(head, _weighted_excess(ours[1], theirs[0], ours[2]) * head[UNIT] / head[POINTS])
         if kind == MAXSIM:
-            out[i] = _rounded_down(there * head[POINTS])
+            out[i] = rounded_down(there * head[POINTS])
             continue
         means = array_at(row + 2 * n, 2, np.float32)
         back = _reported(head, _weighted(theirs[1], ours[0]) * np.float64(means[0]) - means[1])
-        out[i] = _rounded_down(there + back if kind == CHAMFER else max(there, back))
+        out[i] = rounded_down(there + back if kind == CHAMFER else max(there, back))
     return 0
 
 
@@ -179,11 +166,11 @@ def _bound_percentile(query: int, rows: int, slots_at: int, count: int, out_at: 
     ours = array_at(query + _HEAD, (3, n), np.uint8)
     weights, offsets = ours[1], ours[2]
     for i in range(count):
-        theirs, steps = array_at(_row(rows, slots, i, n), n, np.uint8), 0
+        theirs, steps = array_at(row_of(rows, slots, i, n), n, np.uint8), 0
         for bit in range(7, -1, -1):  # the most steps that enough of the query's points are surely away
             tried, weight = np.uint8(steps | 1 << bit), np.int32(0)
             for a in range(n):
                 weight = np.int32(weight + weights[a] * (_excess(theirs[a], offsets[a]) >= tried))
             steps |= (weight >= head[NEEDED]) << bit
-        out[i] = _rounded_down(_reported(head, steps))
+        out[i] = rounded_down(_reported(head, steps))
     return 0

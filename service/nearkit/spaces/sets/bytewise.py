@@ -1,5 +1,6 @@
 """Vector instructions over rows of bytes, whose length is a multiple of 64."""
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -9,12 +10,12 @@ from numba.extending import intrinsic
 
 from nearkit.kernels.native import LINE, llvm_call
 
-_BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
+_BYTE, _INT16, _INT32, _INT64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _BYTES = ir.VectorType(_BYTE, LINE)
 
 
-def _load(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value) -> ir.Value:
-    return builder.load(builder.inttoptr(builder.add(address, offset), _BYTES.as_pointer()), align=1)
+def _load(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type = _BYTES) -> ir.Value:
+    return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=1)
 
 
 @intrinsic
@@ -38,3 +39,34 @@ def largest_gap(typing: Any, a: Any, b: Any, size: Any, both_ways: Any) -> Any:
         return builder.zext(llvm_call(builder, f"llvm.vector.reduce.umax.v{LINE}i8", _BYTE, gaps), _INT64)
 
     return types.int64(types.int64, types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
+def products_2_by_4(typing: Any, codes: Any, words: Any, size: Any) -> Any:
+    """The inner products of two rows of int8 with four of int16, each `size` long, by the first row first."""
+    lanes = LINE // 2
+    sums_type, wide = ir.VectorType(_INT32, lanes // 2), ir.VectorType(_INT32, lanes)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        def rows(address: ir.Value, count: int, element: ir.IntType, at: ir.Value) -> list[ir.Value]:
+            places = (builder.add(builder.mul(args[2], _INT64(row)), at) for row in range(count))
+            offsets = (builder.mul(place, _INT64(element.width // 8)) for place in places)
+            kind = ir.VectorType(element, lanes)
+            return [builder.sext(_load(builder, address, offset, kind), wide) for offset in offsets]
+
+        sums = [cgutils.alloca_once_value(builder, sums_type(None)) for _ in range(8)]
+        with cgutils.for_range_slice(builder, _INT64(0), args[2], _INT64(lanes)) as (at, _):
+            pairs = itertools.product(rows(args[0], 2, _BYTE, at), rows(args[1], 4, _INT16, at))
+            for total, (x, y) in zip(sums, pairs, strict=True):
+                # Adding neighboring products is a single instruction on x86, which LLVM finds by itself.
+                product = builder.mul(x, y)
+                even, odd = (
+                    builder.shuffle_vector(product, product, sums_type(list(range(start, lanes, 2))))
+                    for start in (0, 1)
+                )
+                builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
+        name = f"llvm.vector.reduce.add.v{lanes // 2}i32"
+        totals = [llvm_call(builder, name, _INT32, builder.load(total)) for total in sums]
+        return context.make_tuple(builder, signature.return_type, totals)
+
+    return types.UniTuple(types.int32, 8)(types.int64, types.int64, types.int64), emit

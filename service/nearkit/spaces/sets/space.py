@@ -15,6 +15,7 @@ from nearkit.spaces.sets.anchor_sketch import AnchorSketch
 from nearkit.spaces.sets.anchors import Anchors
 from nearkit.spaces.sets.folds import measure_pair
 from nearkit.spaces.sets.layout import encode_sets, points_of
+from nearkit.spaces.sets.outlier_sketch import OutlierSketch
 from nearkit.spaces.sets.pair import CHAMFER, DIRECTED, HAUSDORFF, MAXSIM, MEAN, OTHER, PERCENTILE
 from nearkit.spaces.sets.probes import form_of, is_short, set_probe
 from nearkit.spaces.sketch import Arrays, Sketch
@@ -62,11 +63,15 @@ class SetSpace(Space):
         return set_probe(self.point, self.kind, self.quantile, longest)
 
     def fit_sketch(self, sample: Blobs) -> Sketch | None:
-        if not sample.length or not self.point.is_metric or self.has_long_vectors:
+        if not sample.length or not self.point.is_metric:
             return None
+        if self.has_long_vectors:  # all about equally far from any anchor
+            return OutlierSketch.fit(self.point, sample) if self.kind == HAUSDORFF else None
         return AnchorSketch.fit(Anchors.fit(self.point, sample), self.kind, self.quantile, sample)
 
     def restore_sketch(self, arrays: Arrays) -> Sketch:
+        if "center" in arrays:
+            return OutlierSketch(self.point, arrays["center"])
         anchors = Anchors(self.point, arrays["anchors"])
         return AnchorSketch(anchors, self.kind, self.quantile, float(arrays["step"][0]))
 
