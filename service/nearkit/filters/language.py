@@ -1,0 +1,281 @@
+"""MongoDB's filter notation, checked and reduced to two tests and three connectives."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nearkit import limits
+from nearkit.filters.payloads import Flaw, plain, shown
+from nearkit.filters.tokens import ABSENT, COMPOUND, NULL, NUMBER, STRING, Token, token_of
+
+ID = "$id"
+
+# Each field is a pass over the payloads on first use, and each condition a pass over a column.
+MOST_FIELDS = 128
+MOST_CONDITIONS = 4096
+MOST_VALUES = 1_000_000
+
+_RANGES = {"$gt": (1, False), "$gte": (1, True), "$lt": (-1, False), "$lte": (-1, True)}
+_OPERATORS = ["$eq", "$ne", *_RANGES, "$in", "$nin", "$exists", "$all", "$not"]
+_CONNECTIVES = ["$and", "$or", "$not", ID]
+
+
+@dataclass(frozen=True)
+class Test:
+    """Holds for an item if it holds for any of the values that the path reaches."""
+
+    path: str
+    compound: bool  # whether those are the objects and arrays, rather than the scalars
+
+    @property
+    def columns(self) -> frozenset[tuple[str, bool]]:
+        return frozenset([(self.path, self.compound)])
+
+
+@dataclass(frozen=True)
+class Among(Test):
+    tokens: frozenset[Token]
+    inverted: bool = False  # of each value, which is not the same as `Not`
+
+
+@dataclass(frozen=True)
+class Beyond(Test):
+    bound: Token
+    direction: int  # 1 for above, -1 for below
+    inclusive: bool
+
+
+@dataclass(frozen=True)
+class Connective:
+    parts: frozenset["Condition"]
+
+    @cached_property
+    def columns(self) -> frozenset[tuple[str, bool]]:
+        return frozenset().union(*(part.columns for part in self.parts))
+
+
+class And(Connective):
+    pass
+
+
+class Or(Connective):
+    pass
+
+
+class Not(Connective):
+    """None of the parts holds."""
+
+
+Condition = Among | Beyond | Connective
+
+
+@dataclass(frozen=True)
+class Filter:
+    condition: Condition
+
+    @property
+    def key(self) -> Hashable:
+        """Equal only between filters of the same meaning."""
+        return self.condition
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The fields used, `$id` included."""
+        return tuple(sorted({path for path, _ in self.condition.columns}))
+
+
+def parse(raw: dict[str, Any], where: str = "filter", writing: bool = False) -> Filter:
+    """`writing` refuses {} anywhere, since a filter that came out empty by mistake matches everything."""
+    try:
+        return Filter(_Parser(writing).filter(raw, limits.NESTING))
+    except Flaw as flaw:
+        raise flaw.at(where) from None
+
+
+def _joined(kind: type[Connective], parts: Iterable[Condition]) -> Condition:
+    distinct = frozenset(parts)
+    return next(iter(distinct)) if len(distinct) == 1 else kind(distinct)
+
+
+def _negated(condition: Condition) -> Condition:
+    return Not(frozenset([condition]))
+
+
+def _any_of(parts: list[Condition]) -> Condition:
+    """Equalities on one field become one test."""
+    merged: dict[tuple[str, bool], set[Token]] = defaultdict(set)
+    others = []
+    for part in parts:
+        if isinstance(part, Among) and not part.inverted:
+            merged[part.path, part.compound] |= part.tokens
+        else:
+            others.append(part)
+    return _joined(Or, [*others, *(Among(*column, frozenset(tokens)) for column, tokens in merged.items())])
+
+
+def _unknown(name: str, known: list[str]) -> Flaw:
+    close = difflib.get_close_matches(name[:80], known, 1, 0.7)
+    cure = f"did you mean {close[0]}?" if close else f"here use {', '.join(known)}"
+    return Flaw(f"unknown operator {shown(name)!r}; {cure}")
+
+
+def _is_operator(key: Any) -> bool:
+    return isinstance(key, str) and key.startswith("$")
+
+
+class _Parser:
+    """`levels` is the nesting still allowed, that of the value in hand included."""
+
+    def __init__(self, writing: bool) -> None:
+        self.writing = writing
+        self.fields: set[str] = set()
+        self.conditions = self.values = 0
+
+    def filter(self, raw: Any, levels: int) -> Condition:
+        self._enter(raw, levels, dict, "a filter, which is an object")
+        if len(raw) != 1:
+            self._count_condition()
+        parts = []
+        for key, operand in raw.items():
+            if not isinstance(key, str):
+                raise Flaw(f"has a key of type {type(key).__name__}; keys are strings")
+            try:
+                parts.append(self._clause(key, operand, levels - 1))
+            except Flaw as flaw:
+                raise flaw.within(key) from None
+        return _joined(And, parts)
+
+    def _clause(self, key: str, operand: Any, levels: int) -> Condition:
+        if key == ID or not _is_operator(key):
+            self._name_field(key)
+            if isinstance(operand, dict) and any(map(_is_operator, operand)):
+                return self._operators(key, operand, levels)
+            return self._among(key, [self._token(operand, levels)])
+        if key not in _CONNECTIVES:
+            if key in _OPERATORS:
+                raise Flaw(f'needs a field, as in {{"year": {{"{key}": ...}}}}')
+            raise _unknown(key, _CONNECTIVES)
+        self._count_condition()
+        if key == "$not":
+            return _negated(self.filter(operand, levels))
+        self._enter(operand, levels, list | tuple, "a list of filters")
+        if not operand:
+            raise Flaw("is empty; give at least one filter")
+        parts: list[Condition] = []
+        try:
+            for part in operand:
+                parts.append(self.filter(part, levels - 1))
+        except Flaw as flaw:
+            raise flaw.within(len(parts)) from None
+        return _joined(And, parts) if key == "$and" else _any_of(parts)
+
+    def _operators(self, path: str, raw: dict[Any, Any], levels: int) -> Condition:
+        self._enter(raw, levels, dict, "an object")
+        parts = []
+        for name, operand in raw.items():
+            if not _is_operator(name):
+                raise Flaw(
+                    f"mixes operators with the key {shown(str(name))!r}; give that its own dotted path"
+                )
+            try:
+                parts.append(self._operator(path, name, operand, levels - 1))
+            except Flaw as flaw:
+                raise flaw.within(name) from None
+        return _joined(And, parts)
+
+    def _operator(self, path: str, name: str, operand: Any, levels: int) -> Condition:
+        if name in ("$eq", "$ne"):
+            equal = self._among(path, [self._token(operand, levels)])
+            return equal if name == "$eq" else _negated(equal)
+        if name in ("$in", "$nin"):
+            among = self._among(path, self._tokens(operand, levels))
+            return among if name == "$in" else _negated(among)
+        self._count_condition()
+        if name == "$all":
+            each = [self._among(path, [token]) for token in self._tokens(operand, levels)]
+            return _joined(And if each else Or, each)
+        if name in _RANGES:
+            bound = self._token(operand, levels)
+            if bound[0] not in (NUMBER, STRING):
+                raise Flaw("must be a number or a string")
+            return Beyond(path, False, bound, *_RANGES[name])
+        if name == "$exists":
+            if not isinstance(operand, int) or operand not in (0, 1):
+                raise Flaw("must be true or false")
+            present = Among(path, False, frozenset([ABSENT]), inverted=True)
+            return present if operand else _negated(present)
+        if name == "$not":
+            if not isinstance(operand, dict) or not any(map(_is_operator, operand)):
+                raise Flaw('must hold operators, as in {"$not": {"$gt": 5}}; for one value use $ne')
+            return _negated(self._operators(path, operand, levels))
+        raise _unknown(name, _OPERATORS)
+
+    def _among(self, path: str, tokens: list[Token]) -> Condition:
+        self._count_condition()
+        compounds = frozenset(token for token in tokens if token[0] == COMPOUND)
+        scalars = frozenset(tokens) - compounds
+        if NULL in scalars:
+            scalars |= {ABSENT}
+        sides = ((False, scalars), (True, compounds))
+        return _joined(Or, [Among(path, compound, some) for compound, some in sides if some])
+
+    def _tokens(self, operand: Any, levels: int) -> list[Token]:
+        self._enter(operand, levels, list | tuple, "a list of values")
+        self._count_values(len(operand))
+        tokens: list[Token] = []
+        try:
+            for value in operand:
+                tokens.append(self._token(value, levels - 1))
+        except Flaw as flaw:
+            raise flaw.within(len(tokens)) from None
+        return tokens
+
+    def _token(self, value: Any, levels: int) -> Token:
+        if isinstance(value, dict | list | tuple):
+            self._check_compound(value, levels)
+        return token_of(plain(value, levels))
+
+    def _check_compound(self, value: Any, levels: int) -> None:
+        self._enter(value, levels, dict | list | tuple, "an object or a list")
+        self._count_values(len(value))
+        if isinstance(value, dict) and any(map(_is_operator, value)):
+            raise Flaw(
+                'has an operator inside a value; reach inner fields by path, as in {"a.b": {"$gt": 1}}'
+            )
+        for part in value.values() if isinstance(value, dict) else value:
+            if isinstance(part, dict | list | tuple):
+                self._check_compound(part, levels - 1)
+
+    def _enter(self, value: Any, levels: int, kinds: Any, expected: str) -> None:
+        if not isinstance(value, kinds):
+            raise Flaw(f"must be {expected}")
+        if levels <= 0:
+            raise Flaw(f"is nested too deeply; the limit is {limits.NESTING} levels")
+        if self.writing and isinstance(value, dict) and not value:
+            raise Flaw(
+                "is {}, which a write refuses, since a filter left empty by mistake would touch every item; "
+                'to mean every item, use {"$id": {"$exists": true}}'
+            )
+
+    def _name_field(self, path: str) -> None:
+        steps = plain(path).split(".", limits.NESTING)
+        if len(steps) > limits.NESTING:
+            raise Flaw(f"has too many steps; the limit on nesting is {limits.NESTING} levels")
+        if path != ID and any(not step or _is_operator(step) for step in steps):
+            raise Flaw("is not a path; between its dots go keys, which are not empty and do not start with $")
+        self.fields.add(path)
+        if len(self.fields) > MOST_FIELDS:
+            raise Flaw(f"is one field too many; the limit in one filter is {MOST_FIELDS}")
+
+    def _count_condition(self) -> None:
+        self.conditions += 1
+        if self.conditions > MOST_CONDITIONS:
+            raise Flaw(f"is one condition too many; the limit is {MOST_CONDITIONS:,}. $in counts as one")
+
+    def _count_values(self, count: int) -> None:
+        self.values += count
+        if self.values > MOST_VALUES:
+            raise Flaw(f"has too many values; the limit in one filter is {MOST_VALUES:,}")
