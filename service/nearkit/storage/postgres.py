@@ -1,0 +1,249 @@
+"""The record in PostgreSQL, which many processes share: a counter row and a table per collection.
+
+Writers lock the counter row, so commits become visible in the order of their `seq`.
+
+A restored or failed-over database may have lost commits that a reader has seen, and must not give
+their numbers out again. So whenever the server or the table is not the one that last wrote, `seq` leaps
+to the clock's microseconds and the numbers passed over are noted. A reader that stands on one of those
+has seen a history that is gone, and is `Behind`; after a plain restart, none does.
+"""
+
+import itertools
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+from psycopg.errors import UndefinedTable
+
+from nearkit.models.settings import check_name
+from nearkit.storage import rows
+from nearkit.storage.postgres_pool import Connection, Pool
+from nearkit.storage.record import (
+    FORMAT,
+    WHOLE,
+    Behind,
+    Catalog,
+    Changes,
+    Head,
+    Raced,
+    Record,
+    Shard,
+    check_format,
+    missing,
+    taken,
+)
+from nearkit_client.errors import DiskFull, Unavailable
+
+PATIENCE = 5.0
+_NUMBER_BYTES = 64  # what a row's numbers and lengths take in a message
+
+_SETUP_LOCK = int.from_bytes(b"nearkit")
+_IS_SET_UP = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'nearkit_format'"
+_SETUP = f"""
+    CREATE TABLE nearkit_format AS SELECT {FORMAT} AS format;
+    CREATE TABLE nearkit_dropped (identity text PRIMARY KEY);
+    CREATE TABLE nearkit_collections (
+        identity text PRIMARY KEY, name text COLLATE "C" NOT NULL UNIQUE, settings text NOT NULL,
+        seq bigint NOT NULL DEFAULT 0, purged bigint NOT NULL DEFAULT 0,
+        incarnation text NOT NULL, passed_over int8range[] NOT NULL DEFAULT '{{}}'
+    ) WITH (fillfactor = 50)
+"""
+# Vectors do not compress, and are cheapest kept in their row.
+_CREATE_ITEMS = """
+    CREATE TABLE {items} (
+        seq bigint NOT NULL, value_seq bigint NOT NULL, spread integer NOT NULL, value_sum integer NOT NULL,
+        payload_sum integer NOT NULL, id bytea PRIMARY KEY, payload bytea NOT NULL, value bytea
+    ) WITH (toast_tuple_target = 8160);
+    ALTER TABLE {items} ALTER value SET STORAGE EXTERNAL;
+    CREATE INDEX ON {items} (seq);
+    CREATE INDEX ON {items} (seq) WHERE value_seq = 0
+"""
+_INCARNATION = """concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
+    (SELECT oid FROM pg_database WHERE datname = current_database()),
+    pg_relation_filenode('nearkit_collections'))"""
+_HEAD = f"SELECT seq, settings, incarnation = {_INCARNATION} FROM nearkit_collections WHERE identity = %s"
+_LEAP_TO = "greatest(seq + 1, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint)"
+_LEAP = f"""
+    UPDATE nearkit_collections SET incarnation = {_INCARNATION}, seq = {_LEAP_TO},
+    passed_over = passed_over || int8range(seq + 1, {_LEAP_TO}) WHERE identity = %s RETURNING seq
+"""
+
+_AMENDED = "%b::bigint[], %b::bytea[], %b::integer[], %b::bytea[]"
+_GIVEN = f"unnest({_AMENDED}) AS given (column1, column2, column3, column4)"
+_REPLACED = ", ".join(f"{name} = excluded.{name}" for name in rows.UPSERT_COLUMNS.split(", ") if name != "id")
+_WRITE = {
+    rows.UPSERTED: f"INSERT INTO {{items}} ({rows.UPSERT_COLUMNS}) SELECT * FROM unnest({_AMENDED}, "
+    f"%b::integer[], %b::bigint[], %b::integer[], %b::bytea[]) ON CONFLICT (id) DO UPDATE SET {_REPLACED}",
+    **rows.AMEND,
+}
+
+
+def _table(identity: str) -> str:
+    return f"nearkit_items_{bytes.fromhex(identity).hex()}"
+
+
+class PostgresRecord(Record):
+    """Bound to one life of the name: once that is dropped, by anyone, it raises `CollectionNotFound`."""
+
+    def __init__(self, pool: Pool, name: str, identity: str) -> None:
+        self._pool, self._name, self.identity = pool, name, identity
+        self._items = _table(identity)
+
+    def head(self) -> Head:
+        seq, settings, current = self._only(self._pool.ask(_HEAD, [self.identity]))
+        if not current:  # leap now, so that no reader takes itself to be up to date
+            with self._pool.writing() as db:
+                _, seq, settings = self._lock(db)
+        return Head(self.identity, seq, json.loads(settings))
+
+    def change_settings(self, settings: dict[str, Any]) -> None:
+        with self._pool.writing() as db:
+            self._set(db, "settings", json.dumps(settings))
+
+    def commit(self, steps: Sequence[Changes], after: int | None = None) -> int:
+        with self._pool.writing() as db:
+            found, seq, _ = self._lock(db)
+            if after is not None and after != found:
+                raise Raced
+            for kind, columns in rows.writes(steps, seq):
+                statement = _WRITE[kind].format(items=self._items, given=_GIVEN)
+                for part in _in_parts(columns):
+                    # Planned afresh: a plan kept from when the table was small would scan it.
+                    db.execute(statement, part, prepare=False)
+            seq = rows.last_seq(steps, seq)
+            self._set(db, "seq", seq)
+        return seq
+
+    def changes(self, since: int, shard: Shard = WHOLE) -> Iterator[tuple[Changes, int]]:
+        standing = (
+            "SELECT seq, purged, %s::bigint <@ ANY (passed_over) FROM nearkit_collections WHERE identity = %s"
+        )
+        with self._pool.reading() as db:
+            seq, purged, lost = self._only(db.execute(standing, [since, self.identity]).fetchall())
+            if lost:
+                raise Behind
+            rows.check_not_behind(since, seq, purged)
+            query = rows.READ.format(items=self._items, since=since, shard=shard)
+            try:
+                found: Any = db.cursor().stream(query, binary=True)
+                with closing(found):  # it holds the connection's lock
+                    for page in rows.pages(self._name, found, since):
+                        yield page, seq
+            except UndefinedTable:
+                raise missing(self._name) from None
+
+    def reclaim(self, through: int) -> None:
+        """Autovacuum makes the space of old rows usable again."""
+        while True:
+            with self._pool.writing() as db:
+                self._lock(db)
+                oldest = rows.OLDEST_TOMBSTONES.format(items=self._items, through=through)
+                (last,) = self._only(db.execute(oldest).fetchall())
+                if last is None:
+                    break
+                db.execute(rows.PURGE.format(items=self._items, through=last))
+                self._set(db, "purged", last)
+        _remove_dropped(self._pool)
+
+    def verify(self) -> int:
+        return sum(len(page.ids) for page, _ in self.changes(0))
+
+    def disk_bytes(self) -> int:
+        size = "SELECT pg_total_relation_size(to_regclass(%s)) FROM nearkit_collections WHERE identity = %s"
+        return self._only(self._pool.ask(size, [self._items, self.identity]))[0] or 0
+
+    def close(self) -> None:
+        """The connections are the catalog's."""
+
+    def _lock(self, db: Connection) -> tuple[int, int, str]:
+        """Wait for other writers. Gives `seq` as it was found and after any leap, and the settings."""
+        found, settings, current = self._only(db.execute(_HEAD + " FOR UPDATE", [self.identity]).fetchall())
+        (seq,) = (found,) if current else self._only(db.execute(_LEAP, [self.identity]).fetchall())
+        return found, seq, settings
+
+    def _set(self, db: Connection, column: str, value: int | str) -> None:
+        update = f"UPDATE nearkit_collections SET {column} = %s WHERE identity = %s RETURNING 1"
+        self._only(db.execute(update, [value, self.identity]).fetchall())
+
+    def _only(self, found: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+        if not found:
+            raise missing(self._name)
+        return found[0]
+
+
+def _in_parts(columns: list[Sequence[Any]]) -> Iterator[list[list[Any]]]:
+    """A few megabytes at a time, since a message to the server has a size limit."""
+    blobs = [column for column in columns if not isinstance(column[0], int)]
+    sizes = sum(np.fromiter(map(len, column), np.int64, len(column)) for column in blobs)
+    parts = np.cumsum(sizes + _NUMBER_BYTES) // rows.PAGE_BYTES
+    edges = [0, *(np.flatnonzero(np.diff(parts)) + 1).tolist(), len(parts)]
+    for start, end in itertools.pairwise(edges):
+        yield [list(column[start:end]) for column in columns]
+
+
+def _remove_dropped(pool: Pool) -> None:
+    """A table that is still being read stays until a later drop, reclaim or start."""
+    with suppress(Unavailable, DiskFull):
+        for (identity,) in pool.ask("SELECT identity FROM nearkit_dropped"):
+            with suppress(Unavailable), pool.writing(waiting=False) as db:
+                db.execute("DELETE FROM nearkit_dropped WHERE identity = %s", [identity])
+                db.execute(f"DROP TABLE IF EXISTS {_table(identity)}")
+
+
+class PostgresCatalog(Catalog):
+    """Its tables go in the first schema of the search path. `patience`, in seconds, scales every wait."""
+
+    def __init__(self, url: str, patience: float = PATIENCE) -> None:
+        self._pool = Pool(url, patience)
+        try:
+            with self._pool.writing() as db:
+                db.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")  # nodes start together
+                if not db.execute(_IS_SET_UP).fetchall():
+                    db.execute(_SETUP)
+            self._check_format()
+            _remove_dropped(self._pool)
+        except BaseException:
+            self._pool.close()
+            raise
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._pool.ask("SELECT name FROM nearkit_collections ORDER BY name")]
+
+    def create(self, name: str, settings: dict[str, Any]) -> Record:
+        identity = secrets.token_hex(16)
+        insert = (
+            "INSERT INTO nearkit_collections (identity, name, settings, incarnation) "
+            f"VALUES (%s, %s, %s, {_INCARNATION}) ON CONFLICT (name) DO NOTHING"
+        )
+        self._check_format()
+        with self._pool.writing() as db:
+            if not db.execute(insert, [identity, check_name(name), json.dumps(settings)]).rowcount:
+                raise taken(name)
+            db.execute(_CREATE_ITEMS.format(items=_table(identity)))
+        return PostgresRecord(self._pool, name, identity)
+
+    def open(self, name: str) -> Record:
+        self._check_format()
+        found = self._pool.ask("SELECT identity FROM nearkit_collections WHERE name = %s", [check_name(name)])
+        if not found:
+            raise missing(name)
+        return PostgresRecord(self._pool, name, found[0][0])
+
+    def drop(self, name: str) -> None:
+        move = (
+            "WITH gone AS (DELETE FROM nearkit_collections WHERE name = %s RETURNING identity) "
+            "INSERT INTO nearkit_dropped SELECT identity FROM gone"
+        )
+        with self._pool.writing() as db:
+            if not db.execute(move, [check_name(name)]).rowcount:
+                raise missing(name)
+        _remove_dropped(self._pool)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _check_format(self) -> None:
+        check_format(self._pool.ask("SELECT max(format) FROM nearkit_format")[0][0], "the database")
