@@ -1,0 +1,205 @@
+"""What the exact indexes share: fitting to the data, and standing aside where they would do harm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearkit.indexes.index import Build, Index
+from nearkit.indexes.task import Task, new_task
+from nearkit.indexes.trees.partition import Ruler
+from nearkit.indexes.trees.shortlist import Shortlist
+from nearkit.kernels import bitset
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import U8, U8Rows
+from nearkit.spaces.dimension import distance_table, intrinsic_dimension, typical_sample
+from nearkit.spaces.probe import Probe
+from nearkit.spaces.sketch import Arrays, Sketch
+from nearkit.spaces.space import Space
+
+SMALL = 4096  # below this many items any index is quick, so the chosen one answers
+TINY = 64  # bytes in a value that is measured as fast as it is bounded
+_LOW_DIMENSION = 6.0
+_TRIAL_QUERIES, _TRIAL_HITS = 16, 11
+# The share of the items that an index must skip to beat the scan: each of the rest costs it more.
+_LEAST_SKIPPED, _LEAST_SKIPPED_WITH_SKETCH = 0.4, 0.15
+_NO_ROWS = np.empty((0, 0), np.uint8)
+
+
+class Structure(ABC):
+    """An index's arrangement of the items, under one fit. It never forgets a slot."""
+
+    def __init__(self, space: Space, parameters: Any, sketch: Sketch | None) -> None:
+        self.space, self.parameters, self.sketch = space, parameters, sketch
+        self._bound = sketch.bound if sketch else 0
+        self._longest = 0
+        self._probes: list[Probe] = []
+
+    @classmethod
+    @abstractmethod
+    def compile(cls) -> None: ...
+
+    @abstractmethod
+    def load(self, values: Blobs, build: Build) -> None: ...
+
+    @abstractmethod
+    def insert(self, values: Blobs, first: int, build: Build) -> None: ...
+
+    @abstractmethod
+    def walk(self, task: Task, shortlist: Shortlist) -> None: ...
+
+    @abstractmethod
+    def arrays(self) -> Arrays: ...
+
+    @abstractmethod
+    def restore(self, arrays: Arrays) -> None: ...
+
+    @abstractmethod
+    def check(self, ruler: Ruler) -> None: ...
+
+    @abstractmethod
+    def info(self) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def memory_bytes(self) -> int: ...
+
+    def search(self, task: Task) -> int:
+        """Returns how many items the triangle inequality did not rule out."""
+        rows = self.sketch.prepare(task.queries) if self.sketch else _NO_ROWS
+        shortlist = Shortlist.of(self._bound, rows, self.space.slack)
+        self.walk(task, shortlist)
+        return int(shortlist.tally[1])
+
+    def admit(self, values: Blobs) -> None:
+        """Get ready to measure these too."""
+        if (longest := values.longest()) > self._longest:
+            self._longest, self._probes = longest, []
+
+    @contextmanager
+    def ruler(self, values: Blobs, build: Build) -> Iterator[Ruler]:
+        try:
+            probe = self._probes.pop()
+        except IndexError:
+            probe = self.space.probe(self._longest)
+        probe.watch(build.halt.address)
+        yield Ruler(probe.address, values, float(self.space.slack))
+        self._probes.append(probe)
+        build.halt.check()
+
+    def sketch_rows(self, values: Blobs, slots: np.ndarray, build: Build, out: U8Rows) -> None:
+        def encode(start: int, end: int) -> None:
+            build.halt.check()
+            out[start:end] = sketch.encode(values.take(slots[start:end]))
+
+        if sketch := self.sketch:
+            build.workers.spans(encode, 0, len(slots), 2048)
+
+
+class ExactIndex(Index):
+    """A deleted item keeps its place, and the search passes over it, until the engine compacts."""
+
+    exact = True
+    Kind: ClassVar[type[Structure]]
+
+    def __init__(self, space: Space, parameters: Any) -> None:
+        super().__init__(space, parameters)
+        self.structure: Structure | None = None  # none where it would not prune
+        self._fitted = 0
+        self._dimension = 0.0
+
+    @classmethod
+    def serves(cls, space: Space) -> bool:
+        return space.is_metric
+
+    def compile(self) -> None:
+        self.Kind.compile()
+
+    def extend(self, values: Blobs, alive: U8, build: Build) -> None:
+        if values.length <= self.count:
+            return
+        if values.length >= 2 * self._fitted:
+            self.structure, self._fitted = self._fit(values, build), values.length
+        elif self.structure:
+            self.structure.admit(values.span(self.count, values.length))
+            self.structure.insert(values, self.count, build)
+        self.count = values.length
+
+    def _fit(self, values: Blobs, build: Build) -> Structure | None:
+        self._dimension = intrinsic_dimension(self.space, values, build.halt)
+        large, low = values.length >= SMALL, self._dimension <= _LOW_DIMENSION
+        sample = typical_sample(values, SMALL, 8 << 20)
+        if large and not low and _is_concentrated(self.space, sample, build):
+            return None
+        sketch = None if low and 0 < values.width <= TINY else self.space.fit_sketch(sample)
+        structure = self.Kind(self.space, self.parameters, sketch)
+        structure.admit(values)
+        structure.load(values, build)
+        least = _LEAST_SKIPPED_WITH_SKETCH if sketch else _LEAST_SKIPPED
+        return None if large and _skipped(structure, values, sample, build) < least else structure
+
+    def search(self, task: Task, effort: int) -> None:
+        if structure := self.structure:
+            structure.search(task)
+        elif task.limit:
+            task.declined[:] = 1
+
+    @property
+    def prunes(self) -> bool:
+        return self.structure is not None or not self.count
+
+    def arrays(self) -> Arrays:
+        arrays = {"counts": np.array([self.count, self._fitted]), "dimension": np.array([self._dimension])}
+        if structure := self.structure:
+            sketch = structure.sketch.arrays() if structure.sketch else None
+            arrays["sketched"] = np.array([sketch is not None], np.uint8)
+            arrays |= structure.arrays() | {f"sketch_{name}": part for name, part in (sketch or {}).items()}
+        return arrays
+
+    def restore(self, arrays: Arrays, values: Blobs) -> None:
+        self.count, self._fitted = arrays["counts"].tolist()
+        self._dimension = float(arrays["dimension"][0])
+        if "sketched" in arrays:
+            own = {name[7:]: part for name, part in arrays.items() if name.startswith("sketch_")}
+            sketch = self.space.restore_sketch(own) if arrays["sketched"][0] else None
+            self.structure = self.Kind(self.space, self.parameters, sketch)
+            self.structure.admit(values)
+            self.structure.restore(arrays)
+
+    def check(self, values: Blobs, alive: U8) -> None:
+        assert self._fitted <= self.count <= values.length
+        if self.structure:
+            probe = self.space.probe(values.longest())
+            self.structure.check(Ruler(probe.address, values.span(0, self.count), float(self.space.slack)))
+
+    @property
+    def memory_bytes(self) -> int:
+        structure = self.structure
+        return structure.memory_bytes if structure else 0
+
+    def info(self) -> dict[str, Any]:
+        structure = self.structure
+        facts = {"intrinsic_dimension": round(self._dimension, 1), "prunes": self.prunes}
+        return facts | (structure.info() if structure else {})
+
+
+def _is_concentrated(space: Space, sample: Blobs, build: Build) -> bool:
+    """Whether distances differ so little that even a dozen pivots rule out next to nothing (Pestov)."""
+    table = distance_table(space, sample, 20, build.halt)
+    queries, pivots, left = table[:8], table[8:], []
+    for q, distances in enumerate(queries):
+        bounds = np.abs(pivots - pivots[:, [q]]).max(axis=0)
+        left.append(np.mean(bounds <= np.partition(distances, 1)[1]))  # the very nearest is the query
+    return bool(np.mean(left) > 1 - _LEAST_SKIPPED_WITH_SKETCH)
+
+
+def _skipped(structure: Structure, values: Blobs, sample: Blobs, build: Build) -> float:
+    """The share of the items that a few trial searches never look at."""
+    queries, count = sample.span(0, _TRIAL_QUERIES), values.length
+    ids = Blobs.of_rows(np.arange(count, dtype=">u4")[:, None])
+    everything = bitset.from_mask(np.ones(count, bool))
+    with structure.ruler(values, build) as ruler:
+        seen = structure.search(new_task(ruler.probe, queries, values, ids, everything, count, count, _TRIAL_HITS))
+    return 1 - seen / (queries.length * count)

@@ -1,0 +1,223 @@
+"""`pivots`: LAESA (Micó, Oncina and Vidal), a table of distances from greedy pivots to every item.
+
+A search measures pivots, always the one with the lowest bound next, and then the items that their
+columns leave. Where the pivots are most of the items they rule one another out too, which is AESA.
+"""
+
+import sys
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from nearkit.indexes.index import Build
+from nearkit.indexes.task import Task, offer, wanted
+from nearkit.indexes.trees import partition
+from nearkit.indexes.trees.exact import SMALL, ExactIndex, Structure
+from nearkit.indexes.trees.partition import Ruler
+from nearkit.indexes.trees.shortlist import (
+    BLOCK,
+    Shortlist,
+    enlist,
+    horizon_of,
+    padded,
+    review,
+    settle,
+    shell_bound,
+)
+from nearkit.kernels import bitset, jit
+from nearkit.kernels.bitset import has
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import F32, I32, U8, F32Rows, U8Rows, inlined, kernel
+from nearkit.kernels.memory import with_room, zeros
+from nearkit.models.base import Model
+from nearkit.spaces.probe import aim, halted, measure
+from nearkit.spaces.sketch import Arrays
+
+_PIVOTS, _PIVOTS_WITH_SKETCH = 24, 8
+_MOST_CELLS = 1 << 28  # in the table, unless the usual pivots need more
+_FEW = BLOCK // 32  # so few items of a block are quicker to bound one by one
+
+
+class PivotParameters(Model):
+    pivots: Annotated[int, Field(ge=1, le=SMALL)] | None = None
+
+
+class Table(NamedTuple):
+    pivots: I32
+    is_pivot: U8
+    cells: F32Rows  # row b * len(pivots) + p has the distances from pivot p to block b of the items
+    rows: U8Rows  # the sketches
+
+
+class Measured(NamedTuple):
+    """The pivots, as far as one search has come."""
+
+    order: I32
+    bounds: F32
+    least: F32
+    most: F32
+
+
+@inlined
+def _cell(table: Table, pivot: int, slot: int) -> np.float32:
+    return table.cells[slot // BLOCK * len(table.pivots) + pivot, slot % BLOCK]
+
+
+@inlined
+def _measure_pivots(task: Task, q: int, table: Table, shortlist: Shortlist, known: Measured) -> int:
+    """Returns how many were measured. They come first in the order, nearest first."""
+    order, bounds, count = known.order, known.bounds, len(table.pivots)
+    eliminates = 2 * count >= task.limit
+    for p in range(count):
+        order[p], bounds[p] = p, 0
+    for done in range(count):
+        best = done
+        for i in range(done, count):
+            best = i if bounds[order[i]] < bounds[order[best]] else best
+        pivot, order[best] = order[best], order[done]
+        if halted(task.probe) or (eliminates and bounds[pivot] > horizon_of(task, q)):
+            return done
+        slot, least, most = table.pivots[pivot], np.float32(0), np.float32(np.inf)
+        if slot < task.limit:  # or else it was written since this search began
+            distance = measure(task.probe, task.values, slot, np.inf)
+            task.evaluated[q] += 1
+            least, most = padded(shortlist, distance)
+            if wanted(task, slot):
+                offer(task, q, slot, distance)
+        known.least[pivot], known.most[pivot], at = least, most, done
+        while at and known.most[order[at - 1]] > most:
+            order[at], at = order[at - 1], at - 1
+        order[at] = pivot
+        for i in range(done + 1, count):
+            gap = _cell(table, pivot, table.pivots[order[i]])
+            bounds[order[i]] = max(bounds[order[i]], shell_bound(least, most, gap, gap))
+    return count
+
+
+@inlined
+def _pick(
+    table: Table, shortlist: Shortlist, known: Measured, measured: int, first: int, size: int, horizon: np.float32
+) -> int:
+    """The items of a block that no pivot rules out."""
+    bounds, used, left, count = shortlist.sketch_bounds, 0, size, 0
+    for i in range(size):
+        bounds[i] = 0
+    while used < measured and left > _FEW:
+        pivot, left = known.order[used], 0
+        gaps = table.cells[first // BLOCK * len(table.pivots) + pivot]
+        least, most = known.least[pivot], known.most[pivot]
+        for i in range(size):
+            bounds[i] = max(bounds[i], shell_bound(least, most, gaps[i], gaps[i]))
+            left += bounds[i] <= horizon
+        used += 1
+    for i in range(size if left else 0):
+        shortlist.picks[count] = first + i
+        count += bounds[i] <= horizon
+    left, count = count, 0
+    for i in range(left):
+        slot, at = shortlist.picks[i], used
+        bound = bounds[slot - first]
+        while at < measured and bound <= horizon:
+            pivot, at = known.order[at], at + 1
+            gap = _cell(table, pivot, slot)
+            bound = max(bound, shell_bound(known.least[pivot], known.most[pivot], gap, gap))
+        shortlist.picks[count], shortlist.pick_bounds[count] = slot, bound
+        count += bound <= horizon and not has(table.is_pivot, slot)
+    return count
+
+
+@kernel
+def _search(task: Task, table: Table, shortlist: Shortlist, known: Measured) -> None:
+    for q in range(task.queries.length):
+        aim(task.probe, task.queries, q)
+        measured = _measure_pivots(task, q, table, shortlist, known)
+        for first in range(0, task.limit, BLOCK):
+            if halted(task.probe):
+                return
+            size = min(BLOCK, task.limit - first)
+            picked = _pick(table, shortlist, known, measured, first, size, horizon_of(task, q))
+            enlist(task, q, shortlist, picked, table.rows, table.pivots[:0])
+            review(task, q, shortlist, first // BLOCK + 1)
+        settle(task, q, shortlist, len(shortlist.slots))
+
+
+@kernel
+def _tabulate(ruler: Ruler, table: Table, first: int, last: int) -> None:
+    for slot in range(first, last):
+        aim(ruler.probe, ruler.values, slot)
+        for p in range(len(table.pivots)):
+            if halted(ruler.probe):
+                return
+            distance = measure(ruler.probe, ruler.values, table.pivots[p], np.inf)
+            table.cells[slot // BLOCK * len(table.pivots) + p, slot % BLOCK] = distance
+
+
+class _Columns(Structure):
+    table: Table
+
+    @classmethod
+    def compile(cls) -> None:
+        jit.load(partition, sys.modules[__name__])
+
+    def load(self, values: Blobs, build: Build) -> None:
+        usual = _PIVOTS_WITH_SKETCH if self.sketch else _PIVOTS
+        count = min(self.parameters.pivots or usual, max(usual, _MOST_CELLS // values.length))
+        pivots = np.random.default_rng(0).choice(values.length, min(values.length, max(count, 512)), False)
+        pivots = pivots.astype(np.int32)
+        if count < len(pivots):
+            with self.ruler(values, build) as ruler:
+                pivots = ruler.greedy_net(pivots, pivots[0], ruler.distances(pivots[0], pivots), count).routers
+        is_pivot = np.zeros(values.length, bool)
+        is_pivot[pivots] = True
+        rows = zeros((0, self.sketch.width if self.sketch else 0), np.uint8)
+        self.table = Table(pivots, bitset.from_mask(is_pivot), zeros((0, BLOCK), np.float32), rows)
+        self.insert(values, 0, build)
+
+    def insert(self, values: Blobs, first: int, build: Build) -> None:
+        old, last = self.table, values.length
+        table = Table(
+            old.pivots,
+            with_room(old.is_pivot, last // 8 + 1),
+            with_room(old.cells, -(-last // BLOCK) * len(old.pivots)),
+            with_room(old.rows, last),
+        )
+
+        def tabulate(start: int, end: int) -> None:
+            with self.ruler(values, build) as ruler:
+                _tabulate(ruler, table, start, end)
+
+        build.workers.spans(tabulate, first, last, BLOCK)
+        self.sketch_rows(values, np.arange(first, last), build, table.rows[first:last])
+        self.table = table
+
+    def walk(self, task: Task, shortlist: Shortlist) -> None:
+        table = self.table
+        floats = np.empty((3, len(table.pivots)), np.float32)
+        _search(task, table, shortlist, Measured(np.empty(len(table.pivots), np.int32), *floats))
+
+    def arrays(self) -> Arrays:
+        return self.table._asdict()
+
+    def restore(self, arrays: Arrays) -> None:
+        self.table = Table._make(arrays[name] for name in Table._fields)
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(array.nbytes for array in self.table)
+
+    def info(self) -> dict[str, Any]:
+        return {"pivots": len(self.table.pivots)}
+
+    def check(self, ruler: Ruler) -> None:
+        table, slots = self.table, np.arange(ruler.values.length, dtype=np.int32)
+        assert np.array_equal(bitset.members(table.is_pivot), np.sort(table.pivots)), "distinct pivots"
+        for p, pivot in enumerate(table.pivots):
+            stored = table.cells[p :: len(table.pivots)].ravel()[: len(slots)]
+            assert ruler.within(ruler.distances(pivot, slots), stored, stored), "the table"
+
+
+class Pivots(ExactIndex):
+    name = "pivots"
+    Parameters = PivotParameters
+    Kind = _Columns

@@ -1,0 +1,173 @@
+"""The search of every tree: depth first, nearest branch first, skipping what a shell rules out."""
+
+from typing import Annotated
+
+import numba
+import numpy as np
+
+from nearkit.indexes.task import Task, offer, wanted
+from nearkit.indexes.trees.arena import Arena, follow
+from nearkit.indexes.trees.shortlist import (
+    BLOCK,
+    Shortlist,
+    enlist,
+    horizon_of,
+    padded,
+    review,
+    settle,
+    shell_bound,
+    sketch_picks,
+)
+from nearkit.kernels.jit import inlined, kernel
+from nearkit.kernels.native import address_of, prefetch_span, row_address
+from nearkit.spaces.probe import aim, halted, measure, measure_to
+
+VISIT = np.dtype(
+    [
+        ("branch", np.int32),
+        ("siblings", np.int32),  # where on the stack its node's visits start
+        ("bound", np.float32),
+        ("rank", np.float32),  # the lowest goes first
+        ("least", np.float32),  # the distance from the query to the router
+        ("most", np.float32),
+    ],
+    align=True,
+)
+Visits = Annotated[np.ndarray, numba.from_dtype(VISIT)[::1]]
+
+_ZERO, _INFINITY = np.float32(0), np.float32(np.inf)
+
+
+@inlined
+def _has_copies(arena: Arena, shortlist: Shortlist) -> bool:
+    return arena.rows.shape[1] > 0 and not shortlist.sketch
+
+
+@inlined
+def _to_router(
+    task: Task, q: int, arena: Arena, shortlist: Shortlist, branch: int, cutoff: float
+) -> tuple[np.float32, np.float32]:
+    """The least and the most that the distance to a branch's router can be."""
+    router = arena.branches[branch].router
+    if _has_copies(arena, shortlist):
+        address = row_address(arena.router_rows, branch)
+        distance = measure_to(task.probe, address, arena.rows.shape[1], cutoff)
+    elif router < task.limit and not halted(task.probe):
+        distance = measure(task.probe, task.values, router, cutoff)
+    else:  # written since this search began
+        return _ZERO, _INFINITY
+    task.evaluated[q] += 1
+    least, most = padded(shortlist, distance)
+    return least, most if distance <= cutoff else _INFINITY
+
+
+@inlined
+def _open_node(
+    task: Task, q: int, arena: Arena, shortlist: Shortlist, stack: Visits, top: int, first: int, count: int
+) -> int:
+    """Replace the visit at `top` by those of its node's branches that may hold a hit."""
+    branches, bounds, horizon = arena.branches, shortlist.pick_bounds, horizon_of(task, q)
+    above, least, most = branches[stack[top].branch].router, stack[top].least, stack[top].most
+    for i in range(count):
+        branch = branches[first + i]
+        bounds[i] = max(stack[top].bound, shell_bound(least, most, branch.near_above, branch.far_above))
+    if shortlist.sketch:
+        for i in range(count):
+            shortlist.picks[i] = first + i
+        sketch_picks(shortlist, q, arena.router_rows, count)
+        for i in range(count):
+            least_own = padded(shortlist, shortlist.sketch_bounds[i])[0]
+            bounds[i] = max(bounds[i], least_own - branches[first + i].far)
+    known, siblings, range_count = above, top, arena.ranges.shape[1] // 2
+    for i in range(count):
+        if bounds[i] > horizon:
+            continue
+        branch = branches[first + i]
+        # A cover tree repeats the router above, and the branches of a vantage point share theirs.
+        if branch.router != known or most == _INFINITY:
+            cutoff = np.inf if range_count else np.float64(branch.far + horizon) * 1.001
+            least, most = _to_router(task, q, arena, shortlist, first + i, cutoff)
+            known = branch.router
+        bounds[i] = max(bounds[i], shell_bound(least, most, branch.near, branch.far))
+        if range_count:
+            ranges = arena.ranges[first + i]
+            for j in range(np.uint64(count)):
+                bounds[j] = max(bounds[j], shell_bound(least, most, ranges[j], ranges[j + np.uint64(range_count)]))
+        visit = stack[top]
+        visit.branch, visit.siblings, visit.least, visit.most = first + i, siblings, least, most
+        visit.rank = max(least, branch.near + branch.near - least)
+        top += 1
+    for at in range(siblings, top):
+        stack[at].bound = bounds[stack[at].branch - first]
+    return top
+
+
+@inlined
+def _next_visit(stack: Visits, top: int, horizon: np.float32) -> int:
+    """Move the likeliest visit of the deepest node to the top and return its place, or -1."""
+    while top:
+        siblings, best, rank = stack[top - 1].siblings, -1, _INFINITY
+        for at in range(siblings, top):
+            own = stack[at].rank if stack[at].bound <= horizon else _INFINITY
+            best, rank = (at if own < rank else best), min(own, rank)
+        if best >= 0:
+            stack[top] = stack[best]
+            stack[best] = stack[top - 1]
+            stack[top - 1] = stack[top]
+            return top - 1
+        top = siblings
+    return -1
+
+
+@inlined
+def _pick(arena: Arena, shortlist: Shortlist, visit: np.void, first: int, last: int, horizon: np.float32) -> int:
+    """The entries whose distance to the router doesn't rule them out."""
+    count, least, most = np.uint64(0), visit["least"], visit["most"]
+    for entry in range(np.uint64(first), np.uint64(last)):
+        bound = shell_bound(least, most, arena.gaps[entry], arena.gaps[entry])
+        shortlist.picks[count], shortlist.pick_bounds[count] = entry, bound
+        count += np.uint64(bound <= horizon)
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@inlined
+def _measure_copies(task: Task, q: int, arena: Arena, shortlist: Shortlist, count: int) -> None:
+    """Tiny values cost less to measure than to list."""
+    shortlist.tally[1] += count
+    task.evaluated[q] += count
+    for i in range(count):
+        entry = shortlist.picks[i]
+        distance = measure_to(task.probe, row_address(arena.rows, entry), arena.rows.shape[1], task.cutoffs[q])
+        if distance <= task.cutoffs[q] and wanted(task, arena.slots[entry]):
+            offer(task, q, arena.slots[entry], distance)
+
+
+@kernel
+def search_tree(task: Task, arena: Arena, shortlist: Shortlist, stack: Visits) -> None:
+    copies = _has_copies(arena, shortlist)
+    for q in range(task.queries.length):
+        aim(task.probe, task.queries, q)
+        root, top, blocks = stack[0], 0, 0
+        root.branch, root.bound = 0, 0
+        root.least, root.most = _to_router(task, q, arena, shortlist, 0, np.inf)
+        while top >= 0 and not halted(task.probe):
+            first, count, is_leaf = follow(arena.branches, stack[top].branch)
+            if copies:
+                rows = arena.rows if is_leaf else arena.router_rows
+                prefetch_span(row_address(rows, first), min(count, 32) * rows.shape[1])
+                prefetch_span(address_of(arena.slots) + 4 * first, 4 * min(count, 32) * is_leaf)
+            if is_leaf:
+                for start in range(first, first + count, BLOCK):
+                    last = min(start + BLOCK, first + count)
+                    picked = _pick(arena, shortlist, stack[top], start, last, horizon_of(task, q))
+                    if copies:
+                        _measure_copies(task, q, arena, shortlist, picked)
+                    else:
+                        blocks += 1
+                        enlist(task, q, shortlist, picked, arena.rows, arena.slots)
+                        review(task, q, shortlist, blocks)
+            else:
+                top = _open_node(task, q, arena, shortlist, stack, top, first, count)
+            top = _next_visit(stack, top, horizon_of(task, q))
+        if not copies:
+            settle(task, q, shortlist, len(shortlist.slots))
