@@ -29,7 +29,9 @@ class _Nets(Tree):
         assert routers[0] == self.arena.branches["router"][parent], "nesting"
         for i, router in enumerate(routers):
             assert ruler.within(ruler.distances(router, routers[:i]), scale, NOTHING), "separation"
-        assert len(node) == self.widest or ruler.within(branches["far"].astype(np.float64), 0, scale), "covering"
+        assert len(node) == self.widest or ruler.within(branches["far"].astype(np.float64), 0, scale), (
+            "covering"
+        )
 
 
 class CoverTree(ExactIndex):

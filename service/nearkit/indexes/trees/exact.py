@@ -201,5 +201,7 @@ def _skipped(structure: Structure, values: Blobs, sample: Blobs, build: Build) -
     ids = Blobs.of_rows(np.arange(count, dtype=">u4")[:, None])
     everything = bitset.from_mask(np.ones(count, bool))
     with structure.ruler(values, build) as ruler:
-        seen = structure.search(new_task(ruler.probe, queries, values, ids, everything, count, count, _TRIAL_HITS))
+        seen = structure.search(
+            new_task(ruler.probe, queries, values, ids, everything, count, count, _TRIAL_HITS)
+        )
     return 1 - seen / (queries.length * count)

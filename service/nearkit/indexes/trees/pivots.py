@@ -97,7 +97,13 @@ def _measure_pivots(task: Task, q: int, table: Table, shortlist: Shortlist, know
 
 @inlined
 def _pick(
-    table: Table, shortlist: Shortlist, known: Measured, measured: int, first: int, size: int, horizon: np.float32
+    table: Table,
+    shortlist: Shortlist,
+    known: Measured,
+    measured: int,
+    first: int,
+    size: int,
+    horizon: np.float32,
 ) -> int:
     """The items of a block that no pivot rules out."""
     bounds, used, left, count = shortlist.sketch_bounds, 0, size, 0
@@ -167,7 +173,9 @@ class _Columns(Structure):
         pivots = pivots.astype(np.int32)
         if count < len(pivots):
             with self.ruler(values, build) as ruler:
-                pivots = ruler.greedy_net(pivots, pivots[0], ruler.distances(pivots[0], pivots), count).routers
+                pivots = ruler.greedy_net(
+                    pivots, pivots[0], ruler.distances(pivots[0], pivots), count
+                ).routers
         is_pivot = np.zeros(values.length, bool)
         is_pivot[pivots] = True
         rows = zeros((0, self.sketch.width if self.sketch else 0), np.uint8)

@@ -70,7 +70,9 @@ def shell_bound(least: np.float32, most: np.float32, near: np.float32, far: np.f
 @inlined
 def sketch_picks(shortlist: Shortlist, q: int, rows: U8Rows, count: int) -> None:
     query_row = row_address(shortlist.query_rows, q)
-    lower_bounds(shortlist.sketch, query_row, rows, address_of(shortlist.picks), count, shortlist.sketch_bounds)
+    lower_bounds(
+        shortlist.sketch, query_row, rows, address_of(shortlist.picks), count, shortlist.sketch_bounds
+    )
 
 
 @inlined

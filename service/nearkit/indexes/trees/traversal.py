@@ -92,7 +92,9 @@ def _open_node(
         if range_count:
             ranges = arena.ranges[first + i]
             for j in range(np.uint64(count)):
-                bounds[j] = max(bounds[j], shell_bound(least, most, ranges[j], ranges[j + np.uint64(range_count)]))
+                bounds[j] = max(
+                    bounds[j], shell_bound(least, most, ranges[j], ranges[j + np.uint64(range_count)])
+                )
         visit = stack[top]
         visit.branch, visit.siblings, visit.least, visit.most = first + i, siblings, least, most
         visit.rank = max(least, branch.near + branch.near - least)
@@ -120,7 +122,9 @@ def _next_visit(stack: Visits, top: int, horizon: np.float32) -> int:
 
 
 @inlined
-def _pick(arena: Arena, shortlist: Shortlist, visit: np.void, first: int, last: int, horizon: np.float32) -> int:
+def _pick(
+    arena: Arena, shortlist: Shortlist, visit: np.void, first: int, last: int, horizon: np.float32
+) -> int:
     """The entries whose distance to the router doesn't rule them out."""
     count, least, most = np.uint64(0), visit["least"], visit["most"]
     for entry in range(np.uint64(first), np.uint64(last)):
@@ -137,7 +141,9 @@ def _measure_copies(task: Task, q: int, arena: Arena, shortlist: Shortlist, coun
     task.evaluated[q] += count
     for i in range(count):
         entry = shortlist.picks[i]
-        distance = measure_to(task.probe, row_address(arena.rows, entry), arena.rows.shape[1], task.cutoffs[q])
+        distance = measure_to(
+            task.probe, row_address(arena.rows, entry), arena.rows.shape[1], task.cutoffs[q]
+        )
         if distance <= task.cutoffs[q] and wanted(task, arena.slots[entry]):
             offer(task, q, arena.slots[entry], distance)
 

@@ -176,7 +176,9 @@ class Tree(Structure):
         slots, gaps = np.empty_like(group.slots), np.empty_like(group.gaps)
         first = lay_out(self.reserve(count, 0), split, group.slots, group.gaps, slots, gaps)
         sizes, parts = self.arena.branches["size"][first : first + count].tolist(), []
-        for branch, router, size in zip(range(first, first + count), split.routers.tolist(), sizes, strict=True):
+        for branch, router, size in zip(
+            range(first, first + count), split.routers.tolist(), sizes, strict=True
+        ):
             start, end = end, end + size
             stalls = group.stalls + (size > _STALLED_SHARE * len(slots))
             parts.append(Group(branch, router, slots[start:end], gaps[start:end], group.depth + 1, stalls))
@@ -221,7 +223,10 @@ class Tree(Structure):
 
     def arrays(self) -> Arrays:
         arena = self.arena.packed()
-        return arena._asdict() | {"branches": arena.branches.view(np.uint8), "leaf_size": np.array([self.leaf_size])}
+        return arena._asdict() | {
+            "branches": arena.branches.view(np.uint8),
+            "leaf_size": np.array([self.leaf_size]),
+        }
 
     def restore(self, arrays: Arrays) -> None:
         own = arrays | {"branches": arrays["branches"].view(BRANCH)}
