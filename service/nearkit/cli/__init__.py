@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nearkit.cli import collections, compiling, serve
+from nearkit.cli import collections, compiling, demo, exporting, importing, searching, serve
 from nearkit.cli.terminal import complain
 from nearkit_client.errors import NearkitError
 
@@ -19,6 +19,11 @@ app = typer.Typer(
 )
 
 app.command()(serve.serve)
+app.command()(demo.demo)
+app.command("import")(importing.import_files)
+app.command()(exporting.export)
+# A query may start with a minus sign.
+app.command(context_settings={"ignore_unknown_options": True})(searching.search)
 app.command("list")(collections.list_collections)
 app.command()(collections.info)
 app.command()(collections.drop)

@@ -6,16 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from nearkit.cli.session import Name, Session, with_session
-from nearkit.cli.terminal import print_table, say, size
-from nearkit.models.settings import split_choice
+from nearkit.cli.terminal import items, print_table, say, size, space_of
 
 
 def _summary(info: dict[str, Any]) -> list[Any]:
-    metric = split_choice(info["metric"])[0]
-    if info.get("set_distance"):
-        metric = f"{split_choice(info['set_distance'])[0]} over {metric}"
     counts = f"{info['count']:,}", size(info["memory_bytes"]), size(info["disk_bytes"])
-    return [info["name"], metric, info.get("dim"), info["active_index"], *counts]
+    return [info["name"], space_of(info), info["active_index"], *counts]
 
 
 @with_session
@@ -27,8 +23,8 @@ def list_collections(session: Session) -> None:
     def show() -> None:
         if not infos:
             return say("No collections yet. Make one with: nearkit import NAME FILE --metric METRIC")
-        columns = ["name", "metric", "dim", "index", "items", "memory", "disk"]
-        print_table(columns, map(_summary, infos), right=["dim", "items", "memory", "disk"])
+        columns = ["name", "distance", "index", "items", "memory", "disk"]
+        print_table(columns, map(_summary, infos), right=["items", "memory", "disk"])
 
     session.report({"collections": infos}, show)
 
@@ -57,7 +53,7 @@ def drop(
         if not yes:
             count = db[name].info()["count"]
             if not sys.stdin.isatty():
-                raise typer.BadParameter(f"add --yes to drop {name} and its {count:,} items")
-            typer.confirm(f"Drop {name} and its {count:,} items?", abort=True, err=True)
+                raise typer.BadParameter(f"add --yes to drop {name} and its {items(count)}")
+            typer.confirm(f"Drop {name} and its {items(count)}?", abort=True, err=True)
         db.drop(name)
     session.report({"dropped": name}, lambda: say(f"Dropped {name}."))

@@ -13,22 +13,21 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import orjson
 import typer
 
 import nearkit
-import nearkit_client
+from nearkit.cli.serve import read_key
 from nearkit.cli.terminal import print_json
+from nearkit_client import Client
 from nearkit_client.errors import Invalid
-
-if TYPE_CHECKING:
-    from nearkit_client import Client
 
 DEFAULT_URL = "http://127.0.0.1:7878"
 
 Name = Annotated[str, typer.Argument(help="The collection.", show_default=False)]
+Filter = Annotated[str | None, typer.Option(help='Only the items that match, as in `{"lang": "en"}`.')]
 
 
 def _option(*flags: str, help: str, **more: Any) -> Any:
@@ -39,15 +38,17 @@ def _option(*flags: str, help: str, **more: Any) -> Any:
 class Session:
     url: Annotated[str | None, _option(help=f"The server. Default: NEARKIT_URL, or {DEFAULT_URL}.")] = None
     data: Annotated[Path | None, _option(help="A data directory to use with no server.")] = None
-    key: Annotated[str | None, _option(help="The server's key. Default: NEARKIT_API_KEY.")] = None
+    api_key_file: Annotated[Path | None, _option(help="Holds the key. Default: NEARKIT_API_KEY.")] = None
     json: Annotated[bool, _option("--json", help="Print the result as JSON.")] = False
 
-    def open(self, create: bool = False) -> "Client":
+    def open(self, create: bool = False) -> Client:
         """Only with `create` may `--data` name a directory that is not there yet."""
         if self.data is None:
             url = self.url or os.environ.get("NEARKIT_URL") or DEFAULT_URL
-            key = self.key or os.environ.get("NEARKIT_API_KEY") or os.environ.get("NEARKIT_READ_ONLY_API_KEY")
-            return nearkit_client.Client(url if "://" in url else f"http://{url}", api_key=key or None)
+            key = read_key("NEARKIT_API_KEY", self.api_key_file) or read_key(
+                "NEARKIT_READ_ONLY_API_KEY", None
+            )
+            return Client(url if "://" in url else f"http://{url}", api_key=key or None)
         if self.url is not None:
             raise typer.BadParameter("give --url or --data, not both")
         if not create and not self.data.is_dir():

@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nearkit.models.settings import split_choice
+
 # Control codes, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -60,6 +62,16 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], right: Se
     out.print(table)
 
 
+def items(count: int) -> str:
+    return f"{count:,} item{'s' * (count != 1)}"
+
+
+def space_of(info: dict[str, Any]) -> str:
+    """A collection's distance in a few words."""
+    words = split_choice(info["metric"])[0] + (f", dim {info['dim']}" if info.get("dim") else "")
+    return f"{split_choice(info['set_distance'])[0]} over {words}" if info.get("set_distance") else words
+
+
 def size(count: int) -> str:
     return filesize.decimal(count)
 
@@ -71,13 +83,13 @@ def progress_bar(task: str) -> Iterator[Callable[[int, float | None], None]]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TextColumn("{task.fields[items]:,} items"),
+        progress.TextColumn("{task.fields[done]:,} items"),
         progress.TimeRemainingColumn(),
         console=err,
         transient=True,
         disable=not err.is_terminal,
     ) as bar:
-        job = bar.add_task(task, total=None, items=0)
-        yield lambda items, share: bar.update(
-            job, items=items, completed=share, total=None if share is None else 1.0
+        job = bar.add_task(task, total=None, done=0)
+        yield lambda done, share: bar.update(
+            job, done=done, completed=share, total=None if share is None else 1.0
         )

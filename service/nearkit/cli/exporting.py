@@ -1,0 +1,75 @@
+"""`nearkit export`."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+import typer
+
+from nearkit.cli.session import Filter, Name, Session, json_option, with_session
+from nearkit.cli.terminal import items, note, progress_bar, say
+from nearkit_client.errors import Invalid
+
+
+def _as_options(settings: dict[str, Any]) -> list[str]:
+    return [
+        word
+        for name, choice in settings.items()
+        if name != "dim" and choice != "auto"
+        for word in (
+            f"--{name.replace('_', '-')}",
+            choice if isinstance(choice, str) else orjson.dumps(choice).decode(),
+        )
+    ]
+
+
+@with_session
+def export(
+    session: Session,
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="A name that ends in .parquet or .jsonl.")],
+    filter: Filter = None,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a collection to a file that `nearkit import` reads back."""
+    from nearkit.cli.files import writing
+    from nearkit.cli.files.formats import format_of
+    from nearkit.cli.files.planning import settings_in
+
+    kind = format_of(file, file.suffix)
+    if kind not in ("parquet", "jsonl"):
+        raise typer.BadParameter("the file's name must end in .parquet or .jsonl")
+    if file.exists() and not (force and file.is_file()):
+        raise Invalid(
+            f"{file} exists; choose another name" + ", or add --force to replace it" * file.is_file()
+        )
+    chosen = None if filter is None else json_option(filter, "--filter")
+    written = 0
+
+    with session.open() as db, progress_bar("Exporting") as advance:
+        collection = db[name]
+        settings, total = settings_in(collection.info()), collection.count(chosen)
+
+        def pages() -> Iterator[Any]:
+            nonlocal written
+            for page in writing.pages(collection, chosen):
+                yield page
+                written += len(page)
+                advance(written, written / max(written, total))
+
+        with writing.replacing(file) as output:
+            if kind == "jsonl":
+                writing.write_json_lines(output, pages())
+            else:
+                texts = {"$id": {"$gte": ""}}
+                strings = collection.count({"$and": [chosen, texts]} if chosen else texts)
+                id_types = {kind for kind, count in ((str, strings), (int, total - strings)) if count > 0}
+                writing.write_parquet(output, pages(), settings, id_types)
+
+    result = {"exported": written, "file": str(file), "settings": settings}
+    session.report(result, lambda: say(f"Exported {items(written)} to {file}."))
+    if kind == "jsonl" and not session.json:
+        command = shlex.join(["nearkit", "import", name, str(file), *_as_options(settings)])
+        note(f"JSON Lines holds no settings. To read it back: {command}")

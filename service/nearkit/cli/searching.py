@@ -1,0 +1,124 @@
+"""`nearkit search`."""
+
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from nearkit.cli.files.values import Form, ValueReader, form_of
+from nearkit.cli.session import Filter, Name, Session, json_option, with_session
+from nearkit.cli.terminal import note, print_table, say
+from nearkit_client.collection import Collection
+from nearkit_client.errors import Invalid
+from nearkit_client.results import Hit, Hits
+
+_MOST_FIELDS = 6  # of the payload, for each to get a column
+
+
+def _read_query(text: str, info: dict[str, Any]) -> Any:
+    form, sets = form_of(info["metric"]), bool(info.get("set_distance"))
+    if form is Form.TEXT:
+        return json_option(text, "QUERY") if sets else text
+    try:
+        raw: Any = sys.stdin.read() if text == "-" else text
+        if text.startswith("@"):
+            path = Path(text[1:])
+            raw = np.load(path) if path.suffix.lower() == ".npy" else path.read_text("utf-8-sig")
+        elif form in (Form.NUMBERS, Form.PLACE) and re.fullmatch(r"[^,\[(]+,[^,]+", raw):
+            raw = f"[{raw}]"  # 1,2 is two numbers here, not a decimal comma
+        reader = ValueReader(form)
+        reader.learn([raw])
+        value = reader.read(raw)
+    except (ValueError, EOFError) as error:
+        raise Invalid(f"query: {error}; to start from a stored item, use --id") from None
+    return value[0] if reader.numeric and reader.sets and not sets and len(value) == 1 else value
+
+
+def _read_id(text: str, collection: Collection) -> int | str:
+    """Digits mean the integer, unless only the string is stored."""
+    if re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63:
+        stored = collection.get([int(text), text], include=[])
+        return stored[0].id if stored else int(text)
+    if re.fullmatch('"-?[0-9]+"', text):
+        return text[1:-1]
+    return text
+
+
+def _show(hits: Hits) -> None:
+    if not hits:
+        return say("No hits.")
+    extras = [
+        part for part in ("group", "value", "witness") if any(getattr(hit, part) is not None for hit in hits)
+    ]
+    fields = list(dict.fromkeys(field for hit in hits for field in hit.payload or ()))
+    spread = len(fields) <= _MOST_FIELDS
+
+    def row(hit: Hit) -> list[Any]:
+        payload = [hit.payload.get(field) for field in fields] if spread else [hit.payload]
+        distance = f"{hit.distance:,.0f}" if abs(hit.distance) >= 1e5 else f"{hit.distance:.6g}"
+        return [hit.id, distance, *(getattr(hit, part) for part in extras), *payload]
+
+    print_table(
+        ["id", "distance", *extras, *(fields if spread else ["payload"])], map(row, hits), ["distance"]
+    )
+    if hits.truncated:
+        note("More items lie within the radius; raise -k to see them.")
+
+
+@with_session
+def search(
+    session: Session,
+    name: Name,
+    query: Annotated[
+        str | None,
+        typer.Argument(
+            help="A value, such as `0.1,0.2` or a word. Other than words: `@FILE`, or `-` for stdin."
+        ),
+    ] = None,
+    id: Annotated[str | None, typer.Option(help="Start from this stored item instead.")] = None,
+    k: Annotated[int | None, typer.Option("-k", "--k", help="How many hits. Default: 10.")] = None,
+    radius: Annotated[float | None, typer.Option(help="Only hits within this distance.")] = None,
+    filter: Filter = None,
+    group_by: Annotated[str | None, typer.Option(help="The best hit for each value of this field.")] = None,
+    include: Annotated[
+        list[str] | None, typer.Option(help="payload, payload.FIELD, value or witness.")
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="The true answer, on any index.")] = False,
+    recall: Annotated[float | None, typer.Option(help="The recall target for this search.")] = None,
+    epsilon: Annotated[float | None, typer.Option(help="Allow hits up to 1 + epsilon times as far.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show how the search ran.")] = False,
+) -> None:
+    """Find the items nearest to a value, or to a stored item."""
+    if query is not None and re.match(r"--[a-z]", query) and "--" not in sys.argv:
+        raise typer.BadParameter(f"no such option: {query}")  # let through for the sake of negative numbers
+    if (query is None) == (id is None):
+        raise typer.BadParameter("give either a query or --id")
+    with session.open() as db:
+        collection = db[name]
+        info = collection.info()
+        if include is None and form_of(info["metric"]) is Form.TEXT:
+            include = ["value", "payload"]
+        hits = collection.search(
+            None if query is None else _read_query(query, info),
+            k,
+            id=None if id is None else _read_id(id, collection),
+            radius=radius,
+            filter=None if filter is None else json_option(filter, "--filter"),
+            group_by=group_by,
+            include=include and [part for given in include for part in given.split(",")],
+            exact=exact,
+            recall=recall,
+            epsilon=epsilon,
+            explain=explain,
+        )
+    found = [{part: cell for part, cell in asdict(hit).items() if cell is not None} for hit in hits]
+    reply = {"hits": found, "exact": hits.exact, "truncated": hits.truncated}
+    session.report(reply | ({"explain": hits.explain} if explain else {}), lambda: _show(hits))
+    if explain and not session.json:
+        plan = hits.explain
+        quality = "exact" if hits.exact else f"expected recall {plan['expected_recall'] or 'unknown'}"
+        note(f"{plan['plan']}: {plan['distances']:,} distances in {plan['took_ms']:.3g} ms; {quality}.")
