@@ -1,0 +1,206 @@
+"""Families that project vectors on random directions: p-stable for `l2` and `l1`, hyperplanes for `cosine`.
+
+Where a query falls within its bucket says how likely a neighbor is to lie in each bucket beside it
+(Lv et al., Multi-Probe LSH). Those chances are tabulated for `_LEVELS` positions.
+"""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from nearkit.indexes.lsh.family import Family, Guesses, cost_of
+from nearkit.kernels.blobs import Blobs, locate
+from nearkit.kernels.jit import F32, F64, F32Rows, I32Rows, helper, inlined, kernel
+from nearkit.kernels.native import array_at
+from nearkit.spaces.sketch import Arrays
+from nearkit.spaces.space import Space
+
+_LEVELS = 64
+_SPREADS = 2.0  # the levels of a hyperplane cover this many standard deviations of a projection
+_LARGEST = 1e18  # in bucket widths: sums stay finite in float32, however far off a value is
+_erf = np.vectorize(math.erf, otypes=[float])
+
+
+@inlined
+def _read(values: Blobs, i: int, out: F64) -> None:
+    address, size = locate(values, i)
+    if size == 8 * len(out):
+        wide = array_at(address, len(out), np.float64)
+        for d in range(len(out)):
+            out[d] = wide[d]
+    else:
+        narrow = array_at(address, len(out), np.float32)
+        for d in range(len(out)):
+            out[d] = narrow[d]
+
+
+@helper
+def _project(vector: F64, directions: F32Rows, sums: F32) -> None:
+    """Add the products with the columns of `directions`."""
+    d = 0
+    while d + 4 <= len(vector):
+        a, b = np.float32(vector[d]), np.float32(vector[d + 1])
+        c, e = np.float32(vector[d + 2]), np.float32(vector[d + 3])
+        first, second, third, fourth = directions[d], directions[d + 1], directions[d + 2], directions[d + 3]
+        for h in range(len(sums)):
+            sums[h] += a * first[h] + b * second[h] + c * third[h] + e * fourth[h]
+        d += 4
+    for rest in range(d, len(vector)):
+        a, first = np.float32(vector[rest]), directions[rest]
+        for h in range(len(sums)):
+            sums[h] += a * first[h]
+
+
+@kernel
+def _guess_buckets(
+    values: Blobs,
+    center: F64,
+    width: float,
+    directions: F32Rows,
+    offsets: F32,
+    moves: I32Rows,
+    costs: F32Rows,
+    vector: F64,
+    sums: F32,
+    out: Guesses,
+) -> None:
+    for i in range(values.length):
+        _read(values, i, vector)
+        for d in range(len(vector)):
+            vector[d] = min(max((vector[d] - center[d]) / width, -_LARGEST), _LARGEST)
+        for h in range(len(sums)):
+            sums[h] = offsets[h]
+        _project(vector, directions, sums)
+        for h in range(len(sums)):
+            position = np.int64(np.floor(min(max(sums[h] * _LEVELS, -_LARGEST), _LARGEST)))
+            bucket, level = position // _LEVELS, position % _LEVELS
+            for choice in range(out.symbols.shape[1]):
+                out.symbols[i, choice, h] = bucket + moves[level, choice]
+                out.costs[i, choice, h] = costs[level, choice]
+
+
+@kernel
+def _guess_sides(
+    values: Blobs, directions: F32Rows, costs: F32Rows, vector: F64, sums: F32, out: Guesses
+) -> None:
+    for i in range(values.length):
+        _read(values, i, vector)
+        total = squared = 0.0
+        for d in range(len(vector)):
+            total += abs(vector[d])
+        for d in range(len(vector)):
+            vector[d] /= total or 1.0  # first, so that no square underflows
+            squared += vector[d] * vector[d]
+        for h in range(len(sums)):
+            sums[h] = 0
+        _project(vector, directions, sums)
+        scale = _LEVELS / _SPREADS / np.sqrt(squared or 1.0)
+        for h in range(len(sums)):
+            level = int(min(abs(sums[h]) * scale, _LEVELS - 1))
+            for choice in range(out.symbols.shape[1]):
+                out.symbols[i, choice, h] = (sums[h] > 0) ^ choice
+                out.costs[i, choice, h] = costs[level, choice]
+
+
+def _normal_below(x: np.ndarray) -> np.ndarray:
+    # A neighbor is not at one fixed distance, so the tails are heavier than a single normal's.
+    return (1 + sum(_erf(x / (math.sqrt(2) * spread)) for spread in (0.7, 1.0, 1.6)) / 3) / 2
+
+
+class Projections(Family):
+    @classmethod
+    def function_bytes(cls, space: Space) -> int:
+        return 4 * (space.dim or 0)
+
+    @staticmethod
+    def _scratch(directions: F32Rows) -> tuple[F64, F32]:
+        return np.empty(len(directions)), np.empty(directions.shape[1], np.float32)
+
+
+class Stable(Projections):
+    """⌊(⟨a, x⟩ + b) / width⌋, where a p-stable `a` makes gaps scale with the Lp distance (Datar et al.)."""
+
+    choices = 5
+    sampler: ClassVar[str]
+
+    def __init__(self, space: Space, near: float, width: float) -> None:
+        super().__init__(space, near, width)
+        positions = (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
+        self._moves = (np.where(positions < 0.5, -1, 1) * [0, 1, -1, 2, -2]).astype(np.int32)
+        edges, scale = self._moves - positions, self._widths(np.array(near))
+        chances = self.below((edges + 1) * scale) - self.below(edges * scale)
+        self._costs = np.maximum.accumulate(cost_of(chances), axis=1)
+
+    def _widths(self, distances: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.clip(self.width / distances, 1e-12, 1e12)
+
+    @abstractmethod
+    def below(self, gaps: np.ndarray) -> np.ndarray:
+        """The chance that a neighbor's projection is less than this far past the query's, in nears."""
+
+    def draw(self, rng: np.random.Generator, tables: int, hashes: int, sample: Blobs) -> Arrays:
+        return {
+            "directions": getattr(rng, self.sampler)((self.space.dim, tables * hashes)).astype(np.float32),
+            "offsets": rng.random(tables * hashes, np.float32),
+            # Projections are float32, so they are taken from within the data.
+            "center": np.median(sample.rows(np.dtype(self.space.dtype)), axis=0).astype(np.float64),
+        }
+
+    def guess(self, functions: Arrays, values: Blobs, out: Guesses) -> None:
+        directions = functions["directions"]
+        _guess_buckets(
+            *(values, functions["center"], self.width, directions, functions["offsets"]),
+            *(self._moves, self._costs, *self._scratch(directions), out),
+        )
+
+
+class Gaussian(Stable):
+    name = "gaussian"
+    sampler = "standard_normal"
+    width_in_nears = 4.0
+
+    def below(self, gaps: np.ndarray) -> np.ndarray:
+        return _normal_below(gaps)
+
+    def collision(self, distances: np.ndarray) -> np.ndarray:
+        t = self._widths(distances)
+        return _erf(t / math.sqrt(2)) + math.sqrt(2 / math.pi) * np.expm1(-t * t / 2) / t
+
+
+class Cauchy(Stable):
+    name = "cauchy"
+    sampler = "standard_cauchy"
+    width_in_nears = 8.0
+
+    def below(self, gaps: np.ndarray) -> np.ndarray:
+        return 0.5 + np.arctan(gaps) / math.pi
+
+    def collision(self, distances: np.ndarray) -> np.ndarray:
+        t = self._widths(distances)
+        return (2 * np.arctan(t) - np.log1p(t * t) / t) / math.pi
+
+
+class Hyperplanes(Projections):
+    """The side of a random hyperplane through the origin (Charikar)."""
+
+    name = "hyperplane"
+    choices = 2
+
+    def __init__(self, space: Space, near: float, width: float) -> None:
+        super().__init__(space, near, width)
+        angle = min(max(2 * math.asin(min(near / 2, 1)), 1e-3), 1.5)
+        stays = _normal_below((np.arange(_LEVELS) + 0.5) * _SPREADS / _LEVELS / math.tan(angle))
+        self._costs = cost_of(np.stack([stays, 1 - stays], axis=1))
+
+    def collision(self, distances: np.ndarray) -> np.ndarray:
+        return 1 - 2 * np.arcsin(np.minimum(distances / 2, 1)) / math.pi
+
+    def draw(self, rng: np.random.Generator, tables: int, hashes: int, sample: Blobs) -> Arrays:
+        return {"directions": rng.standard_normal((self.space.dim or 0, tables * hashes), np.float32)}
+
+    def guess(self, functions: Arrays, values: Blobs, out: Guesses) -> None:
+        directions = functions["directions"]
+        _guess_sides(values, directions, self._costs, *self._scratch(directions), out)

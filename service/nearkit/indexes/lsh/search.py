@@ -1,0 +1,109 @@
+"""Answering queries: list the probes, gather their buckets, and measure what the sketch can't rule out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.indexes.lsh.family import Guesses
+from nearkit.indexes.lsh.probing import Frontier, list_probes, new_frontier
+from nearkit.indexes.lsh.tables import SLOT_MASK, cell_address, cell_entries
+from nearkit.indexes.task import Task, consider
+from nearkit.kernels.bitset import has, remove
+from nearkit.kernels.blobs import copy_bytes, fetch
+from nearkit.kernels.jit import F32, I32, I64, U8, I64Rows, U8Rows, helper, kernel
+from nearkit.kernels.native import address_of, array_at, prefetch, row_address
+from nearkit.spaces.probe import aim, halted
+from nearkit.spaces.sketch import lower_bounds
+
+_BLOCK = 256  # candidates bounded at a time
+_PROBES_AHEAD, _VALUES_AHEAD = 8, 3
+NO_ROWS = np.zeros((0, 0), np.uint8)
+
+
+class Bounds(NamedTuple):
+    callback: int  # 0 without a sketch
+    queries: U8Rows
+    items: U8Rows
+
+
+class Scratch(NamedTuple):
+    frontier: Frontier
+    probes: I64
+    unseen: U8  # the wanted slots that this query has not met
+    candidates: I32
+    bounds: F32
+
+
+def new_scratch(tables: int, hashes: int, probes: int, limit: int) -> Scratch:
+    return Scratch(
+        new_frontier(tables, hashes, probes),
+        np.empty(probes, np.int64),
+        np.empty((limit + 7) // 8, np.uint8),
+        np.empty(_BLOCK, np.int32),
+        np.zeros(_BLOCK, np.float32),
+    )
+
+
+@helper
+def _verify(task: Task, q: int, sketch: Bounds, scratch: Scratch, count: int) -> None:
+    slots, bounds = scratch.candidates, scratch.bounds
+    if sketch.callback:
+        query = row_address(sketch.queries, q)
+        lower_bounds(sketch.callback, query, sketch.items, address_of(slots), count, bounds)
+        kept, horizon = 0, task.horizons[q]
+        for i in range(count):
+            slot, bound = slots[i], bounds[i]
+            slots[kept], bounds[kept] = slot, bound
+            kept += bound <= horizon
+        count = kept
+    for i in range(-_VALUES_AHEAD, count):
+        ahead = i + _VALUES_AHEAD
+        if ahead < count and bounds[ahead] <= task.horizons[q]:
+            fetch(task.values, slots[ahead])
+        if i >= 0 and bounds[i] <= task.horizons[q] and not halted(task.probe):
+            consider(task, q, slots[i])
+
+
+@helper
+def _gather(task: Task, q: int, runs: I64Rows, sketch: Bounds, scratch: Scratch) -> None:
+    probes, unseen, count = scratch.probes, scratch.unseen, 0
+    copy_bytes(address_of(unseen), address_of(task.allowed), len(unseen))
+    for run in range(len(runs)):
+        # Each probe misses the cache twice, so both loads are started well ahead.
+        for probe in range(-2 * _PROBES_AHEAD, len(probes)):
+            if probe + 2 * _PROBES_AHEAD < len(probes):
+                later = probes[probe + 2 * _PROBES_AHEAD]
+                prefetch(cell_address(runs, run, later & SLOT_MASK, later >> 32))
+            if 0 <= probe + _PROBES_AHEAD < len(probes):
+                later = probes[probe + _PROBES_AHEAD]
+                prefetch(cell_entries(runs, run, later & SLOT_MASK, later >> 32)[0])
+            if probe < 0:
+                continue
+            key = probes[probe] >> 32
+            address, size = cell_entries(runs, run, probes[probe] & SLOT_MASK, key)
+            for entry in array_at(address, np.int64(size), np.int64):
+                slot = entry - (key << 32)
+                if np.uint64(slot) >= np.uint64(task.limit):  # another key's, or too new
+                    if slot > 0:
+                        break
+                    continue
+                scratch.candidates[count] = slot
+                count += np.int64(has(unseen, slot))
+                remove(unseen, slot)
+                if count == _BLOCK:
+                    _verify(task, q, sketch, scratch, count)
+                    count = 0
+    _verify(task, q, sketch, scratch, count)
+
+
+@kernel
+def answer(task: Task, first: int, guesses: Guesses, runs: I64Rows, sketch: Bounds, scratch: Scratch) -> None:
+    """For the queries from `first` on that `guesses` covers."""
+    for i in range(len(guesses.symbols)):
+        if halted(task.probe):
+            return
+        if list_probes(guesses, i, scratch.frontier, scratch.probes) < len(scratch.probes):
+            task.declined[first + i] = 1  # more effort can't raise the recall, but the scan can
+        else:
+            aim(task.probe, task.queries, first + i)
+            _gather(task, first + i, runs, sketch, scratch)
