@@ -67,4 +67,4 @@ def scaled_norm(gaps: F64, widest: float, p: float) -> float:
         return widest
     # Without its last bits, which are noise, the norm of (5, 12) is 13 and equal norms tie.
     norm = widest * (np.sqrt(total) if p == 2 else total ** (1 / p))
-    return from_bits((float_bits(norm) + _NOISE // 2) & -_NOISE)
+    return max(from_bits((float_bits(norm) + _NOISE // 2) & -_NOISE), widest)

@@ -1,8 +1,11 @@
-"""Every metric, by name, and the space that a collection's settings describe."""
+"""Every metric and transform, by name, and the space that a collection's settings describe."""
 
 import pkgutil
+import re
+from collections.abc import Callable
+from typing import Any
 
-from nearkit.models.settings import SpaceSettings, split_choice
+from nearkit.models.settings import NAME_PATTERN, SpaceSettings, split_choice
 from nearkit.spaces.space import Space
 from nearkit_client.errors import Invalid
 
@@ -19,15 +22,44 @@ METRICS = {
     "tanimoto": "bits:Tanimoto",
     "jaccard": "jaccard:Jaccard",
     "levenshtein": "levenshtein:Levenshtein",
+    "product": "product:Product",
 }
+# Each is called as Class(space, name, parameters).
+TRANSFORMS = {
+    **dict.fromkeys(["snowflake", "bounded", "cap", "log", "exponential", "gauss"], "curves:Curved"),
+    "steinhaus": "steinhaus:Steinhaus",
+}
+_registered: dict[str, type[Space]] = {}
+
+
+def _imported(path: str) -> Any:
+    return pkgutil.resolve_name(f"nearkit.spaces.{path}")
+
+
+def register_metric(name: str, function: Callable[..., float]) -> None:
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise Invalid("name: use 1 to 128 letters, digits, '_', '-' or '.', starting with a letter or digit")
+    if name in METRICS:
+        raise Invalid(f"name: {name} is a built-in metric; choose another")
+    _registered[name] = _imported("custom:custom_space")(name, function)
 
 
 def make_space(settings: SpaceSettings) -> Space:
     name, parameters = split_choice(settings.metric)
-    if name not in METRICS:
-        raise Invalid(f"metric: {name!a:.80} is unknown; use one of {', '.join(METRICS)}")
-    kind = pkgutil.resolve_name(f"nearkit.spaces.{METRICS[name]}")
+    kind: Any = _imported(METRICS[name]) if name in METRICS else _registered.get(name)
+    if kind is None:
+        raise Invalid(
+            f"metric: {name!a:.80} is unknown; use one of {', '.join([*METRICS, *_registered])}, or register "
+            "your own first, with nearkit.register_metric or nearkit serve --metrics-module"
+        )
     space = kind(settings, kind.Parameters.parse(parameters, "metric"))
     if settings.set_distance is not None:
-        space = pkgutil.resolve_name("nearkit.spaces.sets:set_space")(space, settings.set_distance)
+        space.is_metric &= space.proven  # sets prune by the triangle inequality with no sample to check
+        space = _imported("sets:set_space")(space, settings.set_distance)
+        space.proven = kind.proven
+    if settings.transform is not None:
+        name, parameters = split_choice(settings.transform)
+        if name not in TRANSFORMS:
+            raise Invalid(f"transform: {name!a:.80} is unknown; use one of {', '.join(TRANSFORMS)}")
+        space = _imported(TRANSFORMS[name])(space, name, parameters)
     return space

@@ -23,6 +23,7 @@ class Space(ABC):
     dtype: np.dtype | None = None
     width: int = 0  # the bytes in every value, or 0 if that varies
     is_metric: bool = True  # whether the inner distance is symmetric and obeys the triangle inequality
+    proven: bool = True  # false with a user's function: see `flaw`; it may also differ at the next start
     slack: float = 0.0  # the absolute rounding error of an inner distance
     radius_slack: float = 0.0  # how far over a radius is still inside it
     signed: bool = False  # whether distances can be negative
@@ -48,6 +49,10 @@ class Space(ABC):
 
     def restore_sketch(self, arrays: Arrays) -> Sketch:
         raise NotImplementedError
+
+    def flaw(self, sample: Blobs) -> str | None:
+        """How these values show that a space that is not `proven` is no metric, so that no tree may serve it."""
+        return None
 
     def witness(self, query: U8, item: U8) -> list[int] | None:
         """The positions of the pair of points that decides the distance, where one pair does."""
