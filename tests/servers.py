@@ -1,15 +1,19 @@
 """A real `nearkit serve` process on a free loopback port, for tests, soaks and benchmarks."""
 
+import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from http.client import HTTPResponse
 from pathlib import Path
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from nearkit_client import Client
 
@@ -32,6 +36,24 @@ def clean_environment(**variables):
         r"NEARKIT_(.*KEY.*|DATA|HOST|PORT|THREADS|TIMEOUT|ALLOWED_HOST|CORS_ORIGIN|TLS_.*|LOG_.*)"
     )
     return {name: value for name, value in os.environ.items() if not flags.fullmatch(name)} | variables
+
+
+def process_memory(pid, field):
+    """Bytes, by a field of Linux's /proc/<pid>/status."""
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
+def post(path, body, length=None):
+    """A request as bytes, for a test that sends it at its own pace."""
+    length = len(body) if length is None else length
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode() + body
+
+
+def read_reply(connection):
+    """The status and the parsed body."""
+    with HTTPResponse(connection) as reply:
+        reply.begin()
+        return reply.status, json.loads(reply.read())
 
 
 class Server:
@@ -94,10 +116,11 @@ class Server:
     def client(self, **options):
         return Client(self.url, **{"api_key": self.key, "verify": self.verify} | options)
 
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+
     def metric(self, name, **labels):
         """The sum of the samples with that name and those labels."""
-        from prometheus_client.parser import text_string_to_metric_families
-
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())

@@ -107,7 +107,7 @@ def as_value(thing: Any, where: str) -> Any:
 
 
 def as_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords that were given, as JSON."""
+    """The keywords that were given, as JSON. None stands for the default."""
     return {name: _convert(value, name, False) for name, value in fields.items() if value is not None}
 
 

@@ -30,7 +30,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "search": packing.answers_from_reply,
     "search/batch": packing.answers_from_columns,
 }
-_ERRORS = {kind.code: kind for kind in vars(errors).values() if isinstance(kind, type)}
+_ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
 _BY_STATUS = {kind.status: kind for kind in reversed(_ERRORS.values())}
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CONNECT_SECONDS = 10.0

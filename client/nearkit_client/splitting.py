@@ -50,7 +50,7 @@ def refuse_repeats(ids: list[Any]) -> None:
 
 
 def _has_many_integers(columns: Columns) -> bool:
-    values = columns.get("values", columns.get("queries", ()))
+    values: Any = columns.get("values", columns.get("queries", ()))
     first = values[0] if len(values) else None
     is_integers = isinstance(first, np.ndarray) and first.dtype.kind in "iu"
     return is_integers and np.size(first) * len(values) > _MANY_INTEGERS  # type: ignore[arg-type]
@@ -95,6 +95,9 @@ def in_parts(
         except NearkitError as error:
             if isinstance(error, Oversized) and end - start > 1:
                 step = max(1, (end - start) * _PART_BYTES // error.size)
+                continue
+            if isinstance(error, TooLarge) and not stored and end - start > 1:
+                most = step = (end - start + 1) // 2  # the reply would be too large
                 continue
             _place(error, start, sum(reply[stored] for reply in replies) if stored else 0)
             raise

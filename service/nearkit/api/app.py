@@ -77,7 +77,7 @@ def _add(app: FastAPI, handler: Handler, route: Route) -> None:
 def _schema(app: FastAPI) -> dict[str, Any]:
     schema = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     mode: JsonSchemaMode = "validation"
-    models = [*(route.request for route in ROUTES if route.request is not Model), replies.Problem]
+    models: list[Any] = [*(route.request for route in ROUTES if route.request is not Model), replies.Problem]
     _, bodies = models_json_schema([(model, mode) for model in models], ref_template=_SCHEMAS + "{model}")
     components = schema["components"]
     if clashes := components["schemas"].keys() & bodies["$defs"].keys():
