@@ -12,18 +12,25 @@ _SAMPLE_BYTES = 2 << 20
 _NEIGHBORS = 24
 
 
+def giant_size(sizes: np.ndarray) -> int:
+    """The bytes past which a value is far larger than these usually are."""
+    return 16 * int(max(np.median(sizes), 64))
+
+
 def typical_sample(values: Blobs, most: int, most_bytes: int = _SAMPLE_BYTES) -> Blobs:
     """Values in a seeded random order, without the few giants that would take all the time."""
     slots = np.random.default_rng(0).choice(values.length, min(most, values.length), replace=False)
     if not len(slots):
         return values
-    sizes = np.full(len(slots), values.width) if values.width else _sizes(values, slots)
-    usual = sizes <= 16 * max(np.median(sizes), 64)
+    sizes = sizes_of(values, slots)
+    usual = sizes <= giant_size(sizes)
     affordable = np.searchsorted(np.cumsum(sizes[usual]), most_bytes, side="right")
     return values.take(slots[usual][: max(affordable, _NEIGHBORS + 2)])
 
 
-def _sizes(values: Blobs, slots: np.ndarray) -> np.ndarray:
+def sizes_of(values: Blobs, slots: np.ndarray) -> np.ndarray:
+    if values.width:
+        return np.full(len(slots), values.width)
     return values.offsets[slots + 1] - values.offsets[slots]
 
 

@@ -14,7 +14,7 @@ from nearkit.indexes.trees.shortlist import Shortlist
 from nearkit.kernels import bitset
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8, U8Rows
-from nearkit.spaces.dimension import distance_table, intrinsic_dimension, typical_sample
+from nearkit.spaces.dimension import distance_table, giant_size, intrinsic_dimension, typical_sample
 from nearkit.spaces.probe import Probe
 from nearkit.spaces.sketch import Arrays, Sketch
 from nearkit.spaces.space import Space
@@ -31,10 +31,12 @@ _NO_ROWS = np.empty((0, 0), np.uint8)
 class Structure(ABC):
     """An index's arrangement of the items, under one fit. It never forgets a slot."""
 
-    def __init__(self, space: Space, parameters: Any, sketch: Sketch | None) -> None:
+    def __init__(self, space: Space, parameters: Any, sketch: Sketch | None, values: Blobs) -> None:
         self.space, self.parameters, self.sketch = space, parameters, sketch
         self._bound = sketch.bound if sketch else 0
-        self._longest = 0
+        self._longest, self._giant = values.longest(), giant_size(values.sizes())
+        # Values of varying length are sets and strings, whose every byte is costly to measure.
+        self._item_cost = sketch.width / 128 if sketch and not space.width else float(self._giant)
         self._probes: list[Probe] = []
 
     @classmethod
@@ -69,7 +71,7 @@ class Structure(ABC):
     def search(self, task: Task) -> int:
         """Returns how many items the triangle inequality did not rule out."""
         rows = self.sketch.prepare(task.queries) if self.sketch else _NO_ROWS
-        shortlist = Shortlist.of(self._bound, rows, self.space.slack)
+        shortlist = Shortlist.of(self._bound, rows, self.space.slack, self._item_cost)
         self.walk(task, shortlist)
         return int(shortlist.tally[1])
 
@@ -85,7 +87,7 @@ class Structure(ABC):
         except IndexError:
             probe = self.space.probe(self._longest)
         probe.watch(build.halt.address)
-        yield Ruler(probe.address, values, float(self.space.slack))
+        yield Ruler(probe.address, values, float(self.space.slack), self._giant)
         self._probes.append(probe)
         build.halt.check()
 
@@ -134,8 +136,7 @@ class ExactIndex(Index):
         if large and not low and _is_concentrated(self.space, sample, build):
             return None
         sketch = None if low and 0 < values.width <= TINY else self.space.fit_sketch(sample)
-        structure = self.Kind(self.space, self.parameters, sketch)
-        structure.admit(values)
+        structure = self.Kind(self.space, self.parameters, sketch, values)
         structure.load(values, build)
         least = _LEAST_SKIPPED_WITH_SKETCH if sketch else _LEAST_SKIPPED
         return None if large and _skipped(structure, values, sample, build) < least else structure
@@ -164,15 +165,14 @@ class ExactIndex(Index):
         if "sketched" in arrays:
             own = {name[7:]: part for name, part in arrays.items() if name.startswith("sketch_")}
             sketch = self.space.restore_sketch(own) if arrays["sketched"][0] else None
-            self.structure = self.Kind(self.space, self.parameters, sketch)
-            self.structure.admit(values)
+            self.structure = self.Kind(self.space, self.parameters, sketch, values)
             self.structure.restore(arrays)
 
     def check(self, values: Blobs, alive: U8) -> None:
         assert self._fitted <= self.count <= values.length
         if self.structure:
-            probe = self.space.probe(values.longest())
-            self.structure.check(Ruler(probe.address, values.span(0, self.count), float(self.space.slack)))
+            probe, covered = self.space.probe(values.longest()), values.span(0, self.count)
+            self.structure.check(Ruler(probe.address, covered, float(self.space.slack), 0))
 
     @property
     def memory_bytes(self) -> int:

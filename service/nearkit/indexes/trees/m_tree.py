@@ -25,9 +25,8 @@ class MParameters(TreeParameters):
 
 def _halve(ruler: Ruler, slots: I32, gaps: F64) -> Partition:
     """Promote a far pair, and cut between them, leaving neither side under a third."""
-    size, one = len(slots), int(gaps.argmax())
-    to_one = ruler.distances(slots[one], slots)
-    lean = to_one - ruler.distances(slots[to_one.argmax()], slots)
+    size, to_one = len(slots), ruler.distances(ruler.farthest(slots, gaps), slots)
+    lean = to_one - ruler.distances(ruler.farthest(slots, to_one), slots)
     least = -(-size // 3)
     cut = min(max(np.count_nonzero(lean < 0), least), size - least)
     parts, gaps, routers = np.ones(size, np.int32), np.empty(size), np.empty(2, np.int32)
@@ -35,7 +34,7 @@ def _halve(ruler: Ruler, slots: I32, gaps: F64) -> Partition:
     for part in range(2):
         # The far pair would make wide balls; each side's router is the most central of a few.
         side = slots[parts == part]
-        tried = [(slot, ruler.distances(slot, side)) for slot in side[:: -(-len(side) // 4)]]
+        tried = [(slot, ruler.distances(slot, side)) for slot in ruler.sample(side, 4)]
         routers[part], gaps[parts == part] = min(tried, key=lambda pair: pair[1].max())
     return Partition(routers, parts, gaps)
 
@@ -58,7 +57,7 @@ class _Balls(Tree):
     def split(self, ruler: Ruler, group: Group) -> Partition:
         leaves = 2 * len(group.slots) / self.leaf_size
         count = min(math.ceil(leaves ** (1 / (self._height - group.depth))), self.fanout)
-        return ruler.nearest(group.slots, self.sample(group, count))
+        return ruler.nearest(group.slots, ruler.sample(group.slots, count))
 
     def relieve(self, path: list[int], values: Blobs, build: Build) -> None:
         first_branch, first_entry = self.arena.used.tolist()

@@ -1,5 +1,7 @@
 """Choosing routers among some items, and sharing the items out between them."""
 
+import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from nearkit.indexes.trees.arena import NOTHING
 from nearkit.indexes.trees.shortlist import PADDING
 from nearkit.kernels.blobs import Blobs, fetch
 from nearkit.kernels.jit import F64, I32, F32Rows, kernel
+from nearkit.spaces.dimension import sizes_of
 from nearkit.spaces.probe import aim, halted, measure, measure_many
 
 NO_RANGES = np.empty((0, 0), np.float32)
@@ -27,11 +30,30 @@ class Ruler(NamedTuple):
     probe: int
     values: Blobs
     slack: float
+    giant: int  # a value of more bytes than this makes a poor router
 
     def distances(self, origin: int, slots: I32) -> F64:
         distances = np.empty(len(slots))
         measure_many(self.probe, self.values, int(origin), self.values, slots, distances)
         return distances
+
+    def modest(self, slots: I32) -> np.ndarray | slice:
+        """Where those that aren't giants are, or all of them if they all are."""
+        if self.values.width:
+            return slice(None)
+        modest = sizes_of(self.values, slots) <= self.giant
+        return modest if modest.any() else slice(None)
+
+    def sample(self, slots: I32, count: int) -> I32:
+        """Distinct slots, spread by a golden-ratio stride: the same on any thread."""
+        slots = slots[self.modest(slots)]
+        size = len(slots)
+        stride = next(step for step in itertools.count(int(size * 0.618) + 1) if math.gcd(step, size) == 1)
+        return slots[np.arange(1, min(count, size) + 1) * stride % size]
+
+    def farthest(self, slots: I32, gaps: F64) -> np.int32:
+        modest = self.modest(slots)
+        return slots[modest][gaps[modest].argmax()]
 
     def within(self, distances: Any, near: Any, far: Any) -> bool:
         """Whether the distances are in the range, but for less rounding than searches allow for."""

@@ -35,6 +35,7 @@ from nearkit.spaces.probe import aim, halted, measure
 from nearkit.spaces.sketch import Arrays
 
 _PIVOTS, _PIVOTS_WITH_SKETCH = 24, 8
+_CANDIDATES = 512  # the sample that the pivots are a greedy net of
 _MOST_CELLS = 1 << 28  # in the table, unless the usual pivots need more
 _FEW = BLOCK // 32  # so few items of a block are quicker to bound one by one
 
@@ -169,10 +170,9 @@ class _Columns(Structure):
     def load(self, values: Blobs, build: Build) -> None:
         usual = _PIVOTS_WITH_SKETCH if self.sketch else _PIVOTS
         count = min(self.parameters.pivots or usual, max(usual, _MOST_CELLS // values.length))
-        pivots = np.random.default_rng(0).choice(values.length, min(values.length, max(count, 512)), False)
-        pivots = pivots.astype(np.int32)
-        if count < len(pivots):
-            with self.ruler(values, build) as ruler:
+        with self.ruler(values, build) as ruler:
+            pivots = ruler.sample(np.arange(values.length, dtype=np.int32), max(count, _CANDIDATES))
+            if count < len(pivots):
                 pivots = ruler.greedy_net(
                     pivots, pivots[0], ruler.distances(pivots[0], pivots), count
                 ).routers

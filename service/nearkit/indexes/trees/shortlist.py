@@ -27,6 +27,7 @@ class Shortlist(NamedTuple):
     sketch: int  # the address of the sketch's bound, or 0
     query_rows: U8Rows
     slack: float
+    item_cost: float  # of looking at one item, as the bytes of a router that take as long to measure
     picks: I32  # the rows of a block that the triangle inequality leaves
     pick_bounds: F32
     sketch_bounds: F32
@@ -38,9 +39,9 @@ class Shortlist(NamedTuple):
     tally: I64  # how many are listed; how many have been picked in all
 
     @staticmethod
-    def of(sketch: int, query_rows: U8Rows, slack: float) -> "Shortlist":
+    def of(sketch: int, query_rows: U8Rows, slack: float, item_cost: float) -> "Shortlist":
         return Shortlist(
-            *(sketch, query_rows, 3 * slack + _UNDERFLOW),
+            *(sketch, query_rows, 3 * slack + _UNDERFLOW, item_cost),
             *(np.empty(BLOCK, kind) for kind in (np.int32, np.float32, np.float32)),
             *(np.empty(_CAPACITY, kind) for kind in (np.int32, np.float32, np.int32, np.float32)),
             np.empty(_BUCKETS + 1, np.int32),

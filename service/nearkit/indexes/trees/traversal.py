@@ -18,6 +18,7 @@ from nearkit.indexes.trees.shortlist import (
     shell_bound,
     sketch_picks,
 )
+from nearkit.kernels.blobs import locate
 from nearkit.kernels.jit import inlined, kernel
 from nearkit.kernels.native import address_of, prefetch_span, row_address
 from nearkit.spaces.probe import aim, halted, measure, measure_to
@@ -52,10 +53,12 @@ def _to_router(
     if _has_copies(arena, shortlist):
         address = row_address(arena.router_rows, branch)
         distance = measure_to(task.probe, address, arena.rows.shape[1], cutoff)
-    elif router < task.limit and not halted(task.probe):
-        distance = measure(task.probe, task.values, router, cutoff)
-    else:  # written since this search began
+    elif router >= task.limit or halted(task.probe):  # it was written since this search began
         return _ZERO, _INFINITY
+    elif locate(task.values, router)[1] > arena.branches[branch].size * shortlist.item_cost:
+        return _ZERO, _INFINITY  # measuring it would cost more than it could save
+    else:
+        distance = measure(task.probe, task.values, router, cutoff)
     task.evaluated[q] += 1
     least, most = padded(shortlist, distance)
     return least, most if distance <= cutoff else _INFINITY
@@ -71,13 +74,15 @@ def _open_node(
     for i in range(count):
         branch = branches[first + i]
         bounds[i] = max(stack[top].bound, shell_bound(least, most, branch.near_above, branch.far_above))
+    for i in range(count):
+        shortlist.sketch_bounds[i] = 0
     if shortlist.sketch:
         for i in range(count):
             shortlist.picks[i] = first + i
         sketch_picks(shortlist, q, arena.router_rows, count)
         for i in range(count):
-            least_own = padded(shortlist, shortlist.sketch_bounds[i])[0]
-            bounds[i] = max(bounds[i], least_own - branches[first + i].far)
+            shortlist.sketch_bounds[i] = padded(shortlist, shortlist.sketch_bounds[i])[0]
+            bounds[i] = max(bounds[i], shortlist.sketch_bounds[i] - branches[first + i].far)
     known, siblings, range_count = above, top, arena.ranges.shape[1] // 2
     for i in range(count):
         if bounds[i] > horizon:
@@ -87,7 +92,7 @@ def _open_node(
         if branch.router != known or most == _INFINITY:
             cutoff = np.inf if range_count else np.float64(branch.far + horizon) * 1.001
             least, most = _to_router(task, q, arena, shortlist, first + i, cutoff)
-            known = branch.router
+            known, least = branch.router, max(least, shortlist.sketch_bounds[i])
         bounds[i] = max(bounds[i], shell_bound(least, most, branch.near, branch.far))
         if range_count:
             ranges = arena.ranges[first + i]

@@ -4,8 +4,6 @@ Each kind says how to split a node, and what more must hold of one. Loading, ins
 storage are the same for all.
 """
 
-import itertools
-import math
 from abc import abstractmethod
 from typing import Annotated, Any, NamedTuple
 
@@ -57,8 +55,10 @@ class Tree(Structure):
     grows_nets = False
     balanced = False
 
-    def __init__(self, space: Space, parameters: TreeParameters, sketch: Sketch | None) -> None:
-        super().__init__(space, parameters, sketch)
+    def __init__(
+        self, space: Space, parameters: TreeParameters, sketch: Sketch | None, values: Blobs
+    ) -> None:
+        super().__init__(space, parameters, sketch, values)
         self.fanout = parameters.fanout
         self.leaf_size = _LEAF_SIZE
         self._has_copies = not sketch and 0 < space.width <= TINY
@@ -83,12 +83,6 @@ class Tree(Structure):
         """Enough for leaves that are half full."""
         return min(self.fanout, 2 * len(group.slots) // self.leaf_size, len(group.slots))
 
-    def sample(self, group: Group, count: int) -> I32:
-        """Distinct slots, spread over the group by a golden-ratio stride: the same on any thread."""
-        size = len(group.slots)
-        stride = next(step for step in itertools.count(int(size * 0.618) + 1) if math.gcd(step, size) == 1)
-        return group.slots[np.arange(1, min(count, size) + 1) * stride % size]
-
     def is_leaf(self, size: int, depth: int, stalls: int) -> bool:
         return size <= self.leaf_size or depth >= DEEPEST or stalls > _MOST_STALLS
 
@@ -101,9 +95,10 @@ class Tree(Structure):
         usual = min(max(values.length // 64, _LEAF_SIZE), _SKETCHED_LEAF_SIZE) if self.sketch else _LEAF_SIZE
         self.leaf_size = self.parameters.leaf_size or usual
         slots = np.arange(values.length, dtype=np.int32)
-        self.arena.branches["router"] = router = _typical(values)
+        with self.ruler(values, build) as ruler:
+            self.arena.branches["router"] = routers = ruler.sample(slots, 1)
         self.arena.branches["size"] = values.length
-        self._fill(values, np.array([router]), build, self.arena.router_rows)
+        self._fill(values, routers, build, self.arena.router_rows)
         self.prepare(values.length)
         self._arrange(0, slots, 0, values, build)
         self._packed_bytes = self.arena.used_bytes
@@ -263,8 +258,3 @@ class Tree(Structure):
                 assert ruler.within(above, child["near_above"], child["far_above"]), "so does the one above"
             assert count <= self.widest
             self.check_node(ruler, at, node, below)
-
-
-def _typical(values: Blobs) -> int:
-    """A slot whose value is of the usual size: every search measures to the root's router."""
-    return int(np.argpartition(values.sizes(), values.length // 2)[values.length // 2])

@@ -19,10 +19,10 @@ class _Shells(Tree):
 
     def split(self, ruler: Ruler, group: Group) -> Partition:
         size, count = len(group.slots), self.parts_for(group)
-        vantage = group.slots[group.gaps.argmax()]  # corners see the widest spread
+        vantage = ruler.farthest(group.slots, group.gaps)  # corners see the widest spread
         if size > _CANDIDATES * _JUDGES:
-            sample = self.sample(group, _CANDIDATES + _JUDGES)
-            candidates, judges = [vantage, *sample[:_CANDIDATES]], sample[_CANDIDATES:]
+            sample = ruler.sample(group.slots, _CANDIDATES + _JUDGES)
+            candidates, judges = [vantage, *sample[:_CANDIDATES]], sample[-_JUDGES:]
             vantage = max(candidates, key=lambda slot: ruler.distances(slot, judges).std())
         gaps, parts = ruler.distances(vantage, group.slots), np.empty(size, np.int32)
         # By rank, so that ties can't unbalance it. The outermost is first: its cut-off serves the rest.

@@ -78,7 +78,8 @@ def _choose(arena: Arena, ruler: Ruler, rules: Rules, first: int, count: int, di
         if i and branch.router == arena.branches[first + i - 1].router:
             distances[i] = distances[i - 1]
         else:
-            distances[i] = measure(ruler.probe, ruler.values, branch.router, np.inf)
+            cutoff = best_key[1] if rules.net_size else np.inf  # a net needs only the nearest
+            distances[i] = measure(ruler.probe, ruler.values, branch.router, cutoff)
         growth = max(distances[i] - branch.far, branch.near - distances[i], 0.0) if rules.by_shell else 0.0
         # Shells run from the outermost in, and must not come to overlap. Other ties go to the smallest.
         tie = np.int64(branch.size) if growth == 0 else i if distances[i] > branch.far else -i
