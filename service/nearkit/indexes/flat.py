@@ -1,52 +1,128 @@
-"""`flat`: the exact scan."""
+"""`flat`: the exact scan. Where the space has a sketch, it bounds every item and measures few."""
 
-import sys
+from typing import Any, Self
 
 import numpy as np
 
 from nearkit.indexes.index import Build, Index
-from nearkit.indexes.task import Task, consider, wanted
-from nearkit.kernels import jit
+from nearkit.indexes.scan import HELD, TILE, Sieve, scan, sift
+from nearkit.indexes.task import Task
 from nearkit.kernels.blobs import Blobs
-from nearkit.kernels.jit import U8, kernel
-from nearkit.spaces.probe import aim, halted
-from nearkit.spaces.sketch import Arrays
+from nearkit.kernels.jit import U8
+from nearkit.kernels.memory import with_room, zeros
+from nearkit.spaces.sketch import Arrays, Sketch, under
 from nearkit.spaces.space import Space
 
-
-@kernel
-def scan(task: Task, first: int) -> None:
-    for q in range(task.queries.length):
-        aim(task.probe, task.queries, q)
-        for slot in range(first, task.limit):
-            if halted(task.probe):
-                return
-            if wanted(task, slot):
-                consider(task, q, slot)
+_LEAST_SKETCHED = 256
+_SAMPLE_ITEMS, _SAMPLE_BYTES = 4096, 16 << 20
+_STEP_BYTES = 2 << 20
+_QUERIES_AT_ONCE = 128
+_NO_ROWS = np.empty((0, 0), np.uint8)
 
 
 class Flat(Index):
     name = "flat"
     exact = True
 
+    def __init__(self, space: Space, parameters: Any) -> None:
+        super().__init__(space, parameters)
+        self._sketch: Sketch | None = None
+        self._rows = _NO_ROWS
+        self._sketched = 0  # rows filled
+        self._fitted = 0  # the count when the sketch was fitted
+        self._added = 0  # slots since then
+        self.scanned_bytes = 0  # what one query reads
+
     @classmethod
     def serves(cls, space: Space) -> bool:
         return True
 
     def compile(self) -> None:
-        jit.load(sys.modules[__name__])
+        scan.load()  # type: ignore[attr-defined]
+        sift.load()  # type: ignore[attr-defined]
+
+    def _use(self, sketch: Sketch | None, values: Blobs) -> None:
+        if sketch is not None:
+            sketch.prepare(values.span(0, min(1, values.length)))  # compiles it
+            self._bound, self._rows = sketch.bound, np.empty((0, sketch.width), np.uint8)
+        self._sketch = sketch
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
-        self.count = values.length
+        self._added += values.length - self.count
+        if not self._fitted and values.length >= _LEAST_SKETCHED:
+            order = np.random.default_rng(0).permutation(values.length)[:_SAMPLE_ITEMS]
+            affordable = np.searchsorted(np.cumsum(values.sizes()[order]), _SAMPLE_BYTES)
+            self._use(self.space.fit_sketch(values.take(np.sort(order[: max(16, affordable)]))), values)
+            self._fitted, self._added = values.length, 0
+        if sketch := self._sketch:
+            rows = with_room(self._rows, values.length)
+
+            def encode(first: int, last: int) -> None:
+                build.halt.check()
+                rows[first:last] = sketch.encode(values.span(first, last))
+
+            step = 1 + _STEP_BYTES * values.length // (values.start(values.length) + 1)
+            build.workers.spans(encode, self._sketched, values.length, step)
+            self._rows, self._sketched = rows, values.length
+        self._cover(values, values.length)
+
+    def _cover(self, values: Blobs, count: int) -> None:
+        self.scanned_bytes = count * self._rows.shape[1] or values.start(count)
+        self.count = count
+
+    @property
+    def outdated(self) -> bool:
+        return self._sketch is not None and self._added > 3 * self._fitted
 
     def search(self, task: Task, effort: int) -> None:
-        scan(task, 0)
+        self.search_from(task, 0)
+
+    def search_from(self, task: Task, first: int) -> None:
+        """Scan from this slot to the task's limit, which may lie past `count`."""
+        sketched, n = min(self._sketched, task.limit), task.queries.length
+        if (
+            self._sketch
+            and sketched - first > 32
+            and task.matching > 2 * task.slots.shape[1] * (task.radius == np.inf)
+        ):
+            held = np.empty((min(n, _QUERIES_AT_ONCE), HELD + TILE), np.int64)
+            sieve = Sieve(self._bound, self._rows, self._sketch.prepare(task.queries), held)
+            for first_query in range(0, n, _QUERIES_AT_ONCE):
+                sift(task, sieve, first, sketched, first_query)
+            first = sketched
+        if first < task.limit:
+            scan(task, first)
+
+    def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
+        if self._sketch is None or self.outdated:
+            return None
+        kept = kept[: np.searchsorted(kept, self.count)]
+        new = type(self)(self.space, self.parameters)
+        new._use(self._sketch, values)
+        new._rows = np.take(self._rows, kept, 0, zeros((len(kept), self._sketch.width), np.uint8), "clip")
+        new._sketched, new._fitted, new._added = len(kept), self._fitted, self._added
+        new._cover(values, len(kept))
+        return new
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._sketched * self._rows.shape[1]
 
     def arrays(self) -> Arrays:
-        return {"count": np.array([self.count])}
+        arrays = {"counts": np.array([self.count, self._fitted, self._added])}
+        if self._sketch:
+            arrays["rows"] = self._rows[: self._sketched]
+            arrays |= {f"sketch.{name}": array for name, array in self._sketch.arrays().items()}
+        return arrays
 
     def restore(self, arrays: Arrays, values: Blobs) -> None:
-        self.count = int(arrays["count"][0])
+        count, self._fitted, self._added = arrays["counts"].tolist()
+        if "rows" in arrays:
+            self._use(self.space.restore_sketch(under("sketch.", arrays)), values)
+            self._rows, self._sketched = arrays["rows"], count
+        self._cover(values, count)
 
     def check(self, values: Blobs, alive: U8) -> None:
         assert self.count <= values.length
+        if self._sketch:
+            assert np.array_equal(self._rows[: self.count], self._sketch.encode(values.span(0, self.count)))

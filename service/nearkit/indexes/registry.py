@@ -35,3 +35,8 @@ def new_index(choice: str | dict[str, Any], space: Space) -> Index:
         cause = f"{name} can't serve {space.name}" if name in INDEXES else f"{name!a:.80} is unknown"
         raise Invalid(f"index: {cause}; use one of {usable}")
     return kind(space, kind.Parameters.parse(parameters, "index"))
+
+
+def needs_metric(choice: str | dict[str, Any], space: Space) -> bool:
+    """Whether this index would rest on metric axioms that the space has not proven."""
+    return not space.proven and choice not in ("auto", "flat") and new_index(choice, space).exact

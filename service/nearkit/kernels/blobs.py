@@ -82,6 +82,17 @@ class Blobs(NamedTuple):
         _gather(self.data, starts, taken)
         return taken
 
+    def views(self) -> list[memoryview]:
+        """Each blob, without a copy."""
+        data = self.data.data
+        edges = range(0, self.start(self.length) + 1, self.width) if self.width else self.offsets.tolist()
+        return [data[start:end] for start, end in itertools.pairwise(edges[: self.length + 1])]
+
+    def sizes_of(self, which: np.ndarray) -> I64:
+        return (
+            np.full(len(which), self.width) if self.width else self.offsets[which + 1] - self.offsets[which]
+        )
+
     def tolist(self) -> list[bytes]:
         data = self.used().tobytes()
         if self.width:

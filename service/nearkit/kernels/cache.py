@@ -22,7 +22,9 @@ from numba.core import caching
 from numba.core.registry import cpu_target
 
 SOURCES = Path(__file__).parents[2]
-IMPORT = re.compile(r"^from (nearkit\.(?:kernels|spaces|indexes|geometry)[\w.]*) import", re.MULTILINE)
+IMPORT = re.compile(
+    r"^from (nearkit\.(?:kernels|spaces|indexes|filters|geometry)[\w.]*) import", re.MULTILINE
+)
 
 
 @functools.cache

@@ -89,9 +89,10 @@ class Callback:
         _KEPT.append(compiled)
         return compiled
 
-    @property
-    def address(self) -> int:
+    def load(self) -> int:
         return self._compiled.address
+
+    address = property(load)
 
 
 _KEPT: list[CFunc] = []  # two threads may each compile a callback; neither address may dangle
@@ -130,9 +131,9 @@ def strict(function: Function) -> Function:
 callback = Callback
 
 
-def load(*modules: ModuleType) -> None:
+def load(*modules: ModuleType, callbacks: bool = False) -> None:
     """Compile, or read from the cache, every kernel that the modules define or import."""
     for module in modules:
         for member in list(vars(module).values()):
-            if isinstance(member, Kernel):
+            if isinstance(member, Kernel) or (callbacks and isinstance(member, Callback)):
                 member.load()

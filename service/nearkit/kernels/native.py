@@ -99,3 +99,53 @@ def _bit_count(name: str, *flags: ir.Value) -> Callable[..., int]:
 
 popcount = _bit_count("llvm.ctpop.i64")
 trailing_zeros = _bit_count("llvm.cttz.i64", cgutils.false_bit)
+
+
+@intrinsic
+def publish(typing: Any) -> Any:
+    """Other threads that see a store made after this also see every store made before it."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        builder.fence("release")
+
+    return types.void(), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack_space(typing: Any, size: Any) -> Any:
+    """The address of a constant number of bytes that last until the calling function returns."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        with builder.goto_entry_block():
+            space = builder.alloca(ir.ArrayType(ir.IntType(8), size.literal_value))
+            space.align = LINE
+        return builder.ptrtoint(space, _INT64)
+
+    return types.int64(size), emit
+
+
+@intrinsic
+def float_rank(typing: Any, number: Any) -> Any:
+    """A 32-bit integer that sorts as the number does once it is rounded to float32."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        bits = builder.bitcast(builder.fadd(args[0], ir.FloatType()(0.0)), _INT32)  # the sum makes -0 into 0
+        return builder.sext(_flip_negative(builder, bits), _INT64)
+
+    return types.int64(types.float32), emit
+
+
+@intrinsic
+def ranked_float(typing: Any, rank: Any) -> Any:
+    """The way back from `float_rank`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.bitcast(_flip_negative(builder, builder.trunc(args[0], _INT32)), ir.FloatType())
+
+    return types.float32(types.int64), emit
+
+
+def _flip_negative(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    return builder.xor(bits, builder.lshr(builder.ashr(bits, _INT32(31)), _INT32(1)))

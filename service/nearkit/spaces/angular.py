@@ -7,6 +7,7 @@ import numpy as np
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import F64, callback, inlined, strict
 from nearkit.kernels.native import array_at
+from nearkit.spaces.codes import CHORD, PRODUCT
 from nearkit.spaces.probe import State
 from nearkit.spaces.space import Label
 from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of, widen
@@ -87,6 +88,7 @@ class Cosine(VectorSpace):
     """1 − cos breaks the triangle inequality, so the inner distance is the chord between unit vectors."""
 
     name = "cosine"
+    coding = CHORD
     slack = 2e-7
     functions: ClassVar = {"aim": _aim_unit, "measure": _chord, "report": _report, "reach": _reach}
 
@@ -108,6 +110,7 @@ def _negated_product(probe: State, address: int, size: int, cutoff: float) -> fl
 
 class Dot(VectorSpace):
     name = "dot"
+    coding = PRODUCT
     is_metric = False
     signed = True
     functions: ClassVar = {"aim": aim_vector, "measure": _negated_product}

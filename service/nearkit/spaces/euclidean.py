@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkit.kernels.jit import F64, callback, inlined
 from nearkit.kernels.native import array_at
+from nearkit.spaces.codes import DIFFERENCE
 from nearkit.spaces.probe import State
 from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
 
@@ -28,5 +29,6 @@ def _measure(probe: State, address: int, size: int, cutoff: float) -> float:
 
 class Euclidean(VectorSpace):
     name = "l2"
+    coding = DIFFERENCE
     slack = 1e-150  # smaller gaps vanish when squared
     functions: ClassVar = {"aim": aim_vector, "measure": _measure}

@@ -12,6 +12,11 @@ from nearkit.kernels.native import address_of, function_at
 Arrays = dict[str, np.ndarray]
 
 
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names have this prefix, named without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 class Sketch(ABC):
     """Fitted on a sample, and never changed. Its bounds are true for any value, however unlike the sample."""
 

@@ -9,8 +9,10 @@ from nearkit.kernels.jit import F64, U8, Callback, callback, inlined, macro
 from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at
 from nearkit.models.settings import SpaceSettings
+from nearkit.spaces.codes import LEAST_DIM, ByteCodes
 from nearkit.spaces.numbers import read_coordinates
 from nearkit.spaces.probe import Probe, State
+from nearkit.spaces.sketch import Arrays, Sketch
 from nearkit.spaces.space import Label, Space
 from nearkit_client.errors import Invalid
 
@@ -48,6 +50,7 @@ class VectorSpace(Space):
     dim: int
     dtype: np.dtype
     functions: ClassVar[dict[str, Callback]]
+    coding: ClassVar[int | None] = None  # which of the kinds in codes.py it is, if any
 
     def __init__(self, settings: SpaceSettings, parameters: Any) -> None:
         if settings.dim is None:
@@ -64,3 +67,12 @@ class VectorSpace(Space):
 
     def probe(self, longest: int) -> Probe:
         return Probe(**self.functions, dim=self.dim, scratch=zeros(self.dim, np.float64))
+
+    def fit_sketch(self, sample: Blobs) -> Sketch | None:
+        if self.coding is None or self.dim < LEAST_DIM:
+            return None
+        return ByteCodes.fit(self.coding, sample.rows(self.dtype))
+
+    def restore_sketch(self, arrays: Arrays) -> Sketch:
+        assert self.coding is not None
+        return ByteCodes(self.coding, arrays["center"])

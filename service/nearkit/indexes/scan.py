@@ -1,0 +1,174 @@
+"""The exact scan's kernels: over every allowed slot, or over those that a sketch's bound lets through.
+
+Both go tile by tile, and take every query through a tile while it is in the nearest cache.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.indexes.task import Task, consider
+from nearkit.kernels.blobs import fetch, locate
+from nearkit.kernels.jit import F32, I32, I64, U8, I64Rows, U8Rows, helper, inlined, kernel
+from nearkit.kernels.native import (
+    address_of,
+    array_at,
+    float_rank,
+    prefetch_span,
+    row_address,
+    stack_space,
+    trailing_zeros,
+)
+from nearkit.spaces.probe import aim, halted
+from nearkit.spaces.sketch import lower_bounds
+
+TILE = 1024
+HELD = 4096  # the most candidates that a query holds back, beside one more tile of them
+_TILE_BYTES = 30 << 10
+_VALUE_TILE_BYTES = 256 << 10  # larger, as each query is aimed anew for each tile
+_AHEAD = 4
+
+
+class Sieve(NamedTuple):
+    bound: int
+    rows: U8Rows
+    prepared: U8Rows
+    held: I64Rows  # per query, candidates not yet measured: the bound's rank << 32 | slot
+
+
+@helper
+def _next_tile(allowed: U8, slot: int, last: int, tile: I32) -> tuple[int, int]:
+    """Gather allowed slots from `slot` on, and return their count and where to go on."""
+    words, size = array_at(address_of(allowed), len(allowed) // 8, np.int64), 0
+    while slot < last and size < len(tile):
+        word = words[slot >> 6] & (-1 << (slot & 63))
+        if word == -1 and slot + 64 <= last and size + 64 <= len(tile):
+            for bit in range(64):
+                tile[np.uint64(size + bit)] = slot + bit
+            size += 64
+            word = 0
+        while word:
+            found = (slot & -64) + trailing_zeros(word)
+            if found >= last or size == len(tile):
+                return size, found
+            tile[size] = found
+            size += 1
+            word &= word - 1
+        slot = (slot | 63) + 1
+    return size, slot
+
+
+@kernel
+def scan(task: Task, first: int) -> None:
+    """Measure to every allowed slot from `first` to the task's limit."""
+    typical = (locate(task.values, task.limit - 1)[0] - locate(task.values, 0)[0]) // task.limit + 1
+    room = TILE if task.queries.length == 1 else max(16, min(TILE, _VALUE_TILE_BYTES // typical))
+    tile, aimed = array_at(stack_space(4096), room, np.int32), -1
+    while first < task.limit:
+        size, first = _next_tile(task.allowed, first, task.limit, tile)
+        for q in range(task.queries.length):
+            if q != aimed:
+                aim(task.probe, task.queries, q)
+                aimed = q
+            sparse = q == 0 and size and tile[size - 1] - tile[0] > 2 * size
+            for i in range(size):
+                if halted(task.probe):
+                    return
+                if sparse and i + 2 * _AHEAD < size:
+                    fetch(task.values, tile[i + 2 * _AHEAD])
+                consider(task, q, tile[i])
+
+
+@helper
+def _sink(heap: I64, size: int, at: int, key: int) -> None:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += heap[min(child + 1, size - 1)] < heap[child]
+        if key <= heap[child]:
+            break
+        heap[at], at = heap[child], child
+    heap[at] = key
+
+
+@inlined
+def _out_of_reach(task: Task, q: int, key: int) -> bool:
+    # Rounding keeps order, so a bound that is within the horizon ranks no higher than it.
+    return key >> 32 > float_rank(task.horizons[q])
+
+
+@helper
+def _measure_best(task: Task, q: int, heap: I64, size: int, most: int) -> int:
+    """Measure up to `most` candidates, lowest bound first. Returns how many others still matter."""
+    aim(task.probe, task.queries, q)
+    for at in range(size // 2 - 1, -1, -1):
+        _sink(heap, size, at, heap[at])
+    # Popped keys gather at the heap's end, and are measured a few steps later, once fetched.
+    top = waiting = size
+    while not halted(task.probe):
+        while size and waiting - size < _AHEAD and top - size < most and not _out_of_reach(task, q, heap[0]):
+            best = heap[0]
+            size -= 1
+            _sink(heap, size, 0, heap[size])
+            heap[size] = best
+            fetch(task.values, best & 0xFFFFFFFF)
+        if waiting == size:
+            break
+        waiting -= 1
+        if not _out_of_reach(task, q, heap[waiting]):
+            consider(task, q, heap[waiting] & 0xFFFFFFFF)
+    kept = 0
+    for at in range(size):
+        heap[kept] = heap[at]
+        kept += not _out_of_reach(task, q, heap[at])
+    return kept
+
+
+@inlined
+def _hold(bounds: F32, tile: I32, size: int, horizon: float, held: I64, count: int) -> int:
+    limit, passing = np.float32(horizon), np.int32(0)
+    for i in range(size):
+        passing = np.int32(passing | np.int32(bounds[i] <= limit))
+    if passing:
+        for i in range(size):
+            if bounds[i] <= limit:
+                held[count] = float_rank(bounds[i]) << 32 | tile[i]
+                count += 1
+    return count
+
+
+@kernel
+def sift(task: Task, sieve: Sieve, first: int, last: int, first_query: int) -> None:
+    """Bound each allowed slot, and measure only those whose bound is within reach.
+
+    Candidates are held back and only the likeliest measured, so that the cut-off tightens
+    before the rest are paid for. Takes as many queries as `sieve.held` has rows, 128 at most.
+    """
+    queries, width, k = (
+        min(len(sieve.held), task.queries.length - first_query),
+        sieve.rows.shape[1],
+        task.slots.shape[1],
+    )
+    room = max(16, min(TILE, _TILE_BYTES // width) // 16 * 16)
+    tile, bounds = array_at(stack_space(4096), room, np.int32), array_at(stack_space(4096), room, np.float32)
+    counts, triggers = array_at(stack_space(1024), 128, np.int64), array_at(stack_space(1024), 128, np.int64)
+    least_trigger = min(HELD, 16 * k + 64)
+    for i in range(queries):
+        counts[i], triggers[i] = 0, least_trigger
+    while first < last and not halted(task.probe):
+        size, first = _next_tile(task.allowed, first, last, tile)
+        if size and tile[size - 1] - tile[0] > size + size // 2:
+            for i in range(size):
+                prefetch_span(row_address(sieve.rows, tile[i]), min(width, 1024))
+        for i in range(queries if size else 0):
+            q, held = first_query + i, sieve.held[i]
+            lower_bounds(
+                sieve.bound, row_address(sieve.prepared, q), sieve.rows, address_of(tile), size, bounds
+            )
+            counts[i] = _hold(bounds, tile, size, task.horizons[q], held, counts[i])
+            if counts[i] >= triggers[i]:
+                counts[i] = _measure_best(task, q, held, counts[i], k + k // 4 + 2)
+                if counts[i] > HELD * 3 // 4:
+                    counts[i] = _measure_best(task, q, held, counts[i], counts[i] - HELD // 2)
+                triggers[i] = min(HELD, 2 * counts[i] + least_trigger)
+    for i in range(queries):
+        _measure_best(task, first_query + i, sieve.held[i], counts[i], counts[i])

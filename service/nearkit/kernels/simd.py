@@ -1,0 +1,151 @@
+"""Vector instructions for byte codes and small matrix products, for AVX-512 VNNI, AVX2 or any CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from nearkit.kernels.native import llvm_call
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+PATH = "vnni" if "+avx512vnni" in _FEATURES else "avx2" if "+avx2" in _FEATURES else "portable"
+LANES = {"vnni": 64, "avx2": 32, "portable": 16}[PATH]
+# AVX2 adds pairs of byte products in 16 bits, which a full signed byte times 255 would overflow.
+LARGEST_WEIGHT = 63 if PATH == "avx2" else 127
+BLOCK_ROWS, BLOCK_COLUMNS = 4, LANES if PATH == "vnni" else LANES // 2
+
+_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_BYTES, _SUMS = ir.VectorType(_I8, LANES), ir.VectorType(_I32, LANES // 4)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES // 4)
+
+
+def constant(kind: ir.VectorType, value: Any) -> ir.Constant:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, picks: Any) -> ir.Value:
+    picks = list(picks)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
+
+
+def broadcast(builder: ir.IRBuilder, kind: ir.VectorType, value: ir.Value) -> ir.Value:
+    single = builder.insert_element(ir.Constant(kind, ir.Undefined), value, _I32(0))
+    return shuffle(builder, single, single, [0] * kind.count)
+
+
+def load(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, offset: ir.Value) -> ir.Value:
+    return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=1)
+
+
+def store(builder: ir.IRBuilder, value: ir.Value, address: ir.Value, offset: ir.Value) -> None:
+    builder.store(value, builder.inttoptr(builder.add(address, offset), value.type.as_pointer()), align=1)
+
+
+def _add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
+    if PATH == "vnni":
+        return llvm_call(builder, "llvm.x86.avx512.vpdpbusd.512", _SUMS, sums, unsigned, signed)
+    if PATH == "avx2":
+        words = ir.VectorType(_I16, LANES // 2)
+        pairs = llvm_call(builder, "llvm.x86.avx2.pmadd.ub.sw", words, unsigned, signed)
+        return builder.add(
+            sums, llvm_call(builder, "llvm.x86.avx2.pmadd.wd", _SUMS, pairs, constant(words, 1))
+        )
+    wide = ir.VectorType(_I32, LANES)
+    products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
+    for first in range(0, LANES, _SUMS.count):
+        sums = builder.add(sums, shuffle(builder, products, products, range(first, first + _SUMS.count)))
+    return sums
+
+
+def _add_squared_gaps(builder: ir.IRBuilder, sums: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    """For bytes in 0..127, whose gaps fit either kind of byte."""
+    gap = llvm_call(builder, f"llvm.abs.v{LANES}i8", _BYTES, builder.sub(a, b), cgutils.false_bit)
+    return _add_products(builder, sums, gap, gap)
+
+
+def _totals(builder: ir.IRBuilder, sums: list[ir.Value]) -> ir.Value:
+    """The total of each of four vectors, in a third of the steps that one at a time would take."""
+    n = _SUMS.count
+
+    def merged(a: ir.Value, b: ir.Value, pattern: list[int]) -> ir.Value:
+        low = [quad + pick for quad in range(0, n, 4) for pick in pattern]
+        return builder.add(shuffle(builder, a, b, low), shuffle(builder, a, b, (pick + 2 for pick in low)))
+
+    pairs = [merged(a, b, [0, n, 1, n + 1]) for a, b in (sums[:2], sums[2:])]
+    totals = merged(pairs[0], pairs[1], [0, 1, n, n + 1])
+    while n > 4:
+        n //= 2
+        totals = builder.add(*(shuffle(builder, totals, totals, range(at, at + n)) for at in (0, n)))
+    return totals
+
+
+def _summed(step: Callable[..., ir.Value]) -> Callable[..., None]:
+    """An intrinsic (query, four rows, bytes per row, out), by address, that writes each row's int32 sum."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        query, rows, size, out = args
+        sums = [cgutils.alloca_once_value(builder, constant(_SUMS, 0)) for _ in range(4)]
+        with cgutils.for_range_slice(builder, _I64(0), size, _I64(LANES)) as (at, _):
+            for total, row in zip(sums, cgutils.unpack_tuple(builder, rows), strict=True):
+                codes = load(builder, _BYTES, row, at)
+                builder.store(step(builder, builder.load(total), builder.add(query, at), codes, size), total)
+        store(builder, _totals(builder, [builder.load(total) for total in sums]), out, _I64(0))
+
+    @intrinsic
+    def summed(typing: Any, query: Any, rows: Any, size: Any, out: Any) -> Any:
+        return types.void(types.int64, types.UniTuple(types.int64, 4), types.int64, types.int64), emit
+
+    return summed
+
+
+@_summed
+def byte_products(builder: ir.IRBuilder, sums: Any, query: Any, codes: Any, size: Any) -> ir.Value:
+    """Unsigned rows times a signed query of at most LARGEST_WEIGHT."""
+    return _add_products(builder, sums, codes, load(builder, _BYTES, query, _I64(0)))
+
+
+@_summed
+def byte_distances(builder: ir.IRBuilder, sums: Any, query: Any, codes: Any, size: Any) -> ir.Value:
+    """Squared distances, with one 7-bit code per byte."""
+    return _add_squared_gaps(builder, sums, load(builder, _BYTES, query, _I64(0)), codes)
+
+
+@_summed
+def nibble_distances(builder: ir.IRBuilder, sums: Any, query: Any, codes: Any, size: Any) -> ir.Value:
+    """Two 4-bit codes per byte, each times 8: low ones meet the query's first half, high ones its second."""
+    top = constant(_BYTES, 0x78)
+    low = builder.and_(builder.shl(codes, constant(_BYTES, 3)), top)
+    high = builder.and_(builder.lshr(codes, constant(_BYTES, 1)), top)
+    sums = _add_squared_gaps(builder, sums, load(builder, _BYTES, query, _I64(0)), low)
+    return _add_squared_gaps(builder, sums, load(builder, _BYTES, query, size), high)
+
+
+@intrinsic
+def multiply_block(typing: Any, rows: Any, depth: Any, panel: Any, out: Any) -> Any:
+    """out[BLOCK_ROWS, BLOCK_COLUMNS] = rows[BLOCK_ROWS, depth] @ panel[depth, BLOCK_COLUMNS], in float32."""
+    across = BLOCK_COLUMNS // _FLOATS.count
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        rows, depth, panel, out = args
+        sums = [
+            cgutils.alloca_once_value(builder, constant(_FLOATS, 0.0)) for _ in range(BLOCK_ROWS * across)
+        ]
+        with cgutils.for_range(builder, depth) as loop:
+            line = builder.add(panel, builder.mul(loop.index, _I64(4 * BLOCK_COLUMNS)))
+            weights = [load(builder, _FLOATS, line, _I64(LANES * column)) for column in range(across)]
+            for row in range(BLOCK_ROWS):
+                at = builder.mul(builder.add(builder.mul(depth, _I64(row)), loop.index), _I64(4))
+                factor = broadcast(builder, _FLOATS, load(builder, ir.FloatType(), rows, at))
+                for total, weight in zip(sums[row * across :], weights, strict=False):
+                    name = f"llvm.fmuladd.v{_FLOATS.count}f32"
+                    builder.store(
+                        llvm_call(builder, name, _FLOATS, factor, weight, builder.load(total)), total
+                    )
+        for i, total in enumerate(sums):
+            store(builder, builder.load(total), out, _I64(LANES * i))
+
+    return types.void(*[types.int64] * 4), emit
