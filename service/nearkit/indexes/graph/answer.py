@@ -1,0 +1,102 @@
+"""Answering queries: walk, then measure the best nodes truly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.indexes.graph.pool import BLOCK, EMPTY, node_of
+from nearkit.indexes.graph.walk import Beam, Scratch, walk
+from nearkit.indexes.graph.web import Web
+from nearkit.indexes.task import Task, consider, wanted
+from nearkit.kernels.blobs import Blobs, fetch
+from nearkit.kernels.jit import I32, I64, I64Rows, inlined, kernel
+from nearkit.kernels.native import address_of, array_at, prefetch, stack_space
+from nearkit.spaces.probe import aim, halted
+
+_AHEAD = 6
+_LISTED = 256
+
+
+class Rescoring(NamedTuple):
+    needed: int  # with fewer wanted slots than this in a full pool, the walk was too narrow
+    least: int  # slots measured in any case
+    margin: float  # others are, if their code distance is within this factor of the k-th
+
+
+@inlined
+def _shortlist(web: Web, task: Task, keys: I64, rule: Rescoring) -> tuple[int, int]:
+    """How many of the pool's nodes to measure, and how many wanted slots were counted."""
+    k, slots, nodes, reach = task.slots.shape[1], 0, 0, np.inf
+    for i in range(len(keys)):
+        worth_it = slots < rule.least or (keys[i] >> 32) <= reach
+        if keys[i] == EMPTY or (slots >= rule.needed and not worth_it):
+            break
+        nodes += worth_it
+        slot = node_of(keys[i])
+        while slot >= 0:
+            slots += wanted(task, slot)
+            slot = web.twins[slot]
+        if slots >= k and reach == np.inf and task.radius == np.inf:
+            reach = (keys[i] >> 32) * rule.margin
+    return nodes, slots
+
+
+@inlined
+def _rescore(web: Web, task: Task, q: int, keys: I64, listed: I32) -> None:
+    """Measure to each wanted slot a few steps after asking for its value."""
+    fetched = measured = place = 0
+    slot = -1
+    aim(task.probe, task.queries, q)
+    while not halted(task.probe):
+        while fetched - measured < _AHEAD and (slot >= 0 or place < len(keys)):
+            if slot < 0:
+                slot = node_of(keys[place])
+                place += 1
+            if wanted(task, slot):
+                listed[fetched & (_LISTED - 1)] = slot
+                fetch(task.values, slot)
+                fetched += 1
+            slot = web.twins[slot]
+        if measured == fetched:
+            break
+        consider(task, q, listed[measured & (_LISTED - 1)])
+        measured += 1
+
+
+@kernel
+def answer(
+    web: Web,
+    task: Task,
+    queries: Blobs,
+    which: I32,
+    beam: Beam,
+    rule: Rescoring,
+    scratch: Scratch,
+    pools: I64Rows,
+) -> int:
+    """Search for the queries named. Those that need a wider beam move to the front, and are counted."""
+    steps, listed = (
+        array_at(stack_space(512), len(pools), np.int64),
+        array_at(stack_space(1024), _LISTED, np.int32),
+    )
+    narrow = 0
+    for first in range(0, len(which), len(pools)):
+        batch = which[first : first + len(pools)]
+        walk(web, task.probe, queries, batch, beam, scratch, pools, steps)
+        for i in range(len(batch)):
+            for key in pools[min(i + 1, len(batch) - 1), BLOCK : BLOCK + min(beam.size, rule.needed + 8)]:
+                prefetch(address_of(web.twins) + 4 * node_of(key))
+            q, keys = batch[i], pools[i, BLOCK : BLOCK + beam.size]
+            task.evaluated[q] += steps[i]
+            nodes, slots = _shortlist(web, task, keys, rule)
+            full, opening = keys[beam.size - 1] != EMPTY or beam.width < beam.size, task.cutoffs[q]
+            if slots >= rule.needed or not full:
+                _rescore(web, task, q, keys[:nodes], listed)
+                # A radius is covered only once the pool reaches well past it.
+                if task.radius == np.inf or not full or 3 * task.sizes[q] + rule.needed <= 2 * slots:
+                    continue
+                task.sizes[q] = 0
+                task.cutoffs[q] = task.horizons[q] = opening
+            which[narrow] = q
+            narrow += 1
+    return narrow
