@@ -1,6 +1,7 @@
 """The limits of the public API. Input past one is refused before memory is spent on it."""
 
 BODY_BYTES = 64 << 20
+REPLY_BYTES = 256 << 20  # of stored values, and again of payloads
 ITEMS = 10_000  # per upsert; also queries per batch, `k` and `limit`
 BATCH_HITS = 1_000_000
 DIM = 65_536  # also code points in a string, and members of a jaccard set

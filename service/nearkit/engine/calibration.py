@@ -1,0 +1,85 @@
+"""Trying queries at rising efforts against their exact answers."""
+
+import threading
+import time
+
+import numpy as np
+import xxhash
+
+from nearkit.engine.execution import Found, Question, execute
+from nearkit.engine.generation import Indexes
+from nearkit.engine.recall import RUNGS, Curve, Trial, effort_at
+from nearkit.engine.view import View
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt
+
+CPU_SHARE = 0.05
+_MOST_SAVED_SECONDS = 8.0
+
+
+class Allowance:
+    """The CPU time that background calibration may use. It builds up, within bounds, while unused."""
+
+    def __init__(self, cores: int) -> None:
+        self._rate = CPU_SHARE * cores
+        self._seconds, self._at = _MOST_SAVED_SECONDS / 2, time.monotonic()
+        self._lock = threading.Lock()
+
+    def spend(self, seconds: float) -> float:
+        """How long to wait before spending more."""
+        with self._lock:
+            now = time.monotonic()
+            saved = min(_MOST_SAVED_SECONDS, self._seconds + (now - self._at) * self._rate)
+            self._seconds, self._at = saved - seconds, now
+            return max(0.0, -self._seconds / self._rate)
+
+
+def _missed(found: Found, reaches: np.ndarray, sizes: np.ndarray, own: int) -> np.ndarray:
+    """Per query, the share of its true hits not found. A tie counts as a hit."""
+    hits = (found.filled() & (found.distances <= reaches[:, None])).sum(axis=1)
+    return np.clip((sizes - hits) / (sizes - own), 0, 1)
+
+
+def calibrate(
+    view: View, indexes: Indexes, curve: Curve, queries: Blobs, question: Question, halt: Halt
+) -> None:
+    """Add the queries to the curve. The unindexed tail is left out: it would flatter the index."""
+    flat, main, tried = indexes.flat, indexes.main, queries.length
+    through, own = min(main.count, view.count), int(question.by_id)
+    question = question._replace(k=curve.k)
+    digests, rows = np.unique(
+        np.array([xxhash.xxh3_64_intdigest(query) for query in queries.tolist()], np.uint64),
+        return_index=True,
+    )
+    known = np.isin(digests, curve.trial.digests)
+    digests, queries = digests[~known], queries.take(rows[~known])
+    if not queries.length:
+        curve.tried += tried
+        return
+
+    start = time.thread_time()
+    true = execute(view, flat, flat, 0, queries, question, halt, through)
+    scan_seconds = (time.thread_time() - start) / queries.length
+    telling = np.flatnonzero(true.sizes > own)
+    reaches, sizes, queries = true.last_distances()[telling], true.sizes[telling], queries.take(telling)
+    served = curve.estimate(curve.strictest) if curve.warm else None
+    if served and served.seconds < curve.scan_seconds and len(telling):
+        found = execute(view, flat, main, served.effort, queries, question, halt, through)
+        indexes.curves.measured.extend((1 - _missed(found, reaches, sizes, own)).tolist())
+
+    misses, climbing = np.zeros((len(telling), RUNGS), np.float32), np.arange(len(telling))
+    for rung in range(RUNGS if len(telling) else 0):
+        start, effort = time.thread_time(), effort_at(curve.least, rung)
+        found = execute(view, flat, main, effort, queries.take(climbing), question, halt, through)
+        seconds = (time.thread_time() - start) / len(climbing)
+        if 2 * len(climbing) >= len(telling):  # a few stragglers would time only the call's overhead
+            curve.seconds[rung] = min(curve.seconds[rung] * 1.05, seconds)
+        # The rungs not climbed inherit this result.
+        missed = _missed(found, reaches[climbing], sizes[climbing], own)
+        misses[climbing, rung:] = missed[:, None]
+        climbing = climbing[missed > 0]
+        if misses[:, rung].mean() <= (1 - curve.strictest) / 20 or (rung > 3 and seconds > 3 * scan_seconds):
+            break
+    curve.scan_seconds = min(curve.scan_seconds * 1.05 or np.inf, scan_seconds)
+    curve.add(Trial(digests[telling], reaches, misses), tried)
+    indexes.curves.unsaved = True

@@ -1,0 +1,159 @@
+"""One collection: its operations and its info."""
+
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nearkit.engine import reading
+from nearkit.engine.backend import Info
+from nearkit.engine.planner import Planner, Races
+from nearkit.engine.searching import search
+from nearkit.engine.store import Store
+from nearkit.engine.upkeep import Crew, Upkeep
+from nearkit.engine.writing import WRITES
+from nearkit.indexes.registry import needs_metric, new_index
+from nearkit.kernels.workers import Halt
+from nearkit.models.requests import Search, SearchBatch
+from nearkit.models.settings import DEFAULT_RECALL, Settings, SettingsChange
+from nearkit.spaces.registry import make_space
+from nearkit.spaces.space import Space
+from nearkit.storage.record import Record, Shard
+from nearkit_client.answers import Answers
+from nearkit_client.errors import Invalid
+
+_FORESEEABLE_BYTES = 64 << 20  # any search may fall back on a scan; past this, that is too long a surprise
+_FORESEEABLE_GROWTH = 1_000
+
+
+def checked(settings: Settings) -> tuple[Settings, Space]:
+    """The settings with their defaults filled in, and their space."""
+    space = make_space(settings)
+    if settings.index != "auto":
+        new_index(settings.index, space)
+    filled = {"dim": space.dim, "dtype": space.dtype and space.dtype.name}
+    return settings.model_copy(update=filled), space
+
+
+def _directory_bytes(directory: Path) -> int:
+    total = 0
+    with suppress(FileNotFoundError):  # a generation may be removed meanwhile
+        for path in directory.rglob("*"):
+            total += path.stat().st_size
+    return total
+
+
+class Collection:
+    def __init__(self, name: str, home: Path, record: Record, crew: Crew, shard: Shard) -> None:
+        settings, self.space = checked(Settings.parse(record.settings()))
+        self.name, self._workers = name, crew.workers
+        self.store = Store(name, home, self.space, record, shard)
+        view = self.store.generation.items.view
+        view.probes.give_back(view.probes.borrow(0), 0)  # which compiles the space's functions
+        self.upkeep = Upkeep(self.store, settings, crew)
+        self._races = Races()
+        self._search_costs: dict[Any, tuple[float, int]] = {}
+        self.upkeep.changed()
+
+    @property
+    def settings(self) -> Settings:
+        return self.upkeep.settings
+
+    def run(self, operation: str, request: Any, halt: Halt) -> Any:
+        if isinstance(request, Search | SearchBatch):
+            return self._search(request, halt)
+        if operation in WRITES:
+            write = WRITES[operation](self.space, request)
+            return self.upkeep.write(lambda: self.store.write(write))
+        generation = self.store.generation
+        view = generation.items.view
+        match operation:
+            case "get":
+                return reading.get(self.space, view, request)
+            case "scroll":
+                return reading.scroll(self.space, view, generation.id_order, request)
+            case _:
+                return reading.count(view, request)
+
+    def planner(self, halt: Halt) -> Planner:
+        """Pins the current view, until `planner.view.unpin()`."""
+        generation = self.store.generation
+        indexes = generation.indexes  # before the view, so that they are never ahead of it
+        self.upkeep.last_search = time.monotonic()
+        return Planner(generation.items.pin(), indexes, self._workers, halt, self._races, self.upkeep.sampled)
+
+    def _search(self, request: Search | SearchBatch, halt: Halt) -> Answers:
+        planner, start = self.planner(halt), time.thread_time()
+        try:
+            answers = search(planner, self.space, request, self.settings.recall or DEFAULT_RECALL)
+        finally:
+            planner.view.unpin()
+        if isinstance(request, Search) and (kind := self._foreseeable_kind(request)):
+            if len(self._search_costs) > 256:
+                self._search_costs.clear()
+            seconds = time.thread_time() - start
+            usual = self._search_costs.get(kind, (seconds, 0))[0]
+            self._search_costs[kind] = (usual + (seconds - usual) / 8, planner.view.turnover)
+        return answers
+
+    def _foreseeable_kind(self, request: Search) -> tuple[Any, ...] | None:
+        if request.filter or request.group_by or request.diverse or request.radius is not None:
+            return None
+        if not self.space.width:
+            return None
+        tuning = (request.exact, request.recall, request.epsilon, request.effort)
+        return (request.k, request.offset, *tuning, *(request.include or ()))
+
+    def search_seconds(self, request: Search) -> float:
+        generation = self.store.generation
+        seconds, turnover = self._search_costs.get(self._foreseeable_kind(request), (math.inf, 0))
+        if generation.items.view.turnover - turnover > _FORESEEABLE_GROWTH:
+            return math.inf
+        return seconds if generation.indexes.flat.scanned_bytes <= _FORESEEABLE_BYTES else math.inf
+
+    def change(self, change: SettingsChange) -> None:
+        with self.store.lock:
+            settings = checked(self.settings.model_copy(update=change.model_dump(exclude_unset=True)))[0]
+            view = self.store.generation.items.view
+            if (
+                view.live
+                and needs_metric(settings.index, self.space)
+                and (flaw := self.space.flaw(view.values))
+            ):
+                raise Invalid(f"index: {flaw}; use flat or hnsw")
+            self.store.record.change_settings(settings.model_dump())
+            self.adopt(settings)
+
+    def adopt(self, settings: Settings) -> None:
+        if (settings.recall is None) != (self.settings.recall is None):
+            self.store.generation.auto = None
+        self.upkeep.settings = settings
+        self.upkeep.changed()
+
+    def info(self) -> Info:
+        generation = self.store.generation
+        building, pending = self.upkeep.building(generation), self.upkeep.pending(generation)
+        view, indexes = generation.items.view, generation.indexes
+        wanted = self.upkeep.wanted(generation)
+        active = indexes.main.name if view.count or not wanted else new_index(wanted, self.space).name
+        memory = generation.items.memory_bytes + generation.id_order.memory_bytes
+        return {
+            "name": self.name,
+            **self.settings.model_dump(),
+            "count": view.live,
+            "pending": pending,
+            "building": building or generation is not self.store.generation,
+            "active_index": active,
+            "index_info": indexes.main.info() | ({"flaw": self.upkeep.flaw} if self.upkeep.flaw else {}),
+            "measured_recall": indexes.curves.measured_recall,
+            "error": "; ".join(self.upkeep.errors.values()) or None,
+            "memory_bytes": memory + sum(index.memory_bytes for index in indexes.each),
+            "disk_bytes": self.store.record.disk_bytes() + _directory_bytes(self.store.home),
+        }
+
+    def close(self, save: bool) -> None:
+        with self.store.lock:
+            self.store.closed = True
+        self.upkeep.stop(save)
+        self.store.record.close()

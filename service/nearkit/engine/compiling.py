@@ -1,0 +1,30 @@
+"""Compiling kernels before they are needed."""
+
+import functools
+import importlib
+import pkgutil
+
+import nearkit
+from nearkit.filters import columns
+from nearkit.indexes import scan, task
+from nearkit.kernels import blobs, jit
+from nearkit.spaces import probe
+from nearkit.storage import id_order, id_table
+
+_COMPILED_PACKAGES = ("kernels", "spaces", "indexes", "filters", "storage", "geometry")
+
+
+@functools.cache
+def compile_engine() -> None:
+    """What any collection may call, whatever its space and index."""
+    jit.load(blobs, probe, task, scan, id_table, id_order)
+    columns.compile()
+
+
+def compile_all() -> None:
+    """Fill the disk cache with every kernel, for this CPU."""
+    for package in _COMPILED_PACKAGES:
+        path = f"{nearkit.__path__[0]}/{package}"
+        for found in pkgutil.walk_packages([path], f"nearkit.{package}."):
+            if not found.name.endswith(".postgres"):  # it has no kernels, and needs an optional library
+                jit.load(importlib.import_module(found.name), callbacks=True)

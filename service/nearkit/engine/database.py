@@ -1,0 +1,190 @@
+"""The collections in one data directory."""
+
+import atexit
+import logging
+import os
+import shutil
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from nearkit.engine.backend import Backend, Info
+from nearkit.engine.collection import Collection, checked
+from nearkit.engine.compiling import compile_engine
+from nearkit.engine.distance import distance
+from nearkit.engine.store import disk_errors
+from nearkit.engine.upkeep import Crew
+from nearkit.kernels.workers import Halt
+from nearkit.models.requests import Distance, Search
+from nearkit.models.settings import Settings, SettingsChange, SpaceSettings, check_name
+from nearkit.storage.names import file_name
+from nearkit.storage.record import WHOLE, Catalog, Shard
+from nearkit.storage.sqlite import SqliteCatalog
+from nearkit_client.errors import CollectionNotFound, Conflict, Invalid, NearkitError, Unavailable
+
+log = logging.getLogger(__name__)
+
+_NAME_LOCKS = 256
+
+
+class Database(Backend):
+    """`records/` holds the truth, unless a catalog is given; `derived/` can be deleted while closed."""
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        threads: int | None = None,
+        catalog: Catalog | None = None,
+        shard: Shard = WHOLE,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise Invalid("threads: must be at least 1")
+        self.directory, self.shard = Path(directory).absolute(), shard
+        self._lock = filelock.FileLock(self.directory / "lock", thread_local=False)
+        with disk_errors():
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise Conflict(
+                    f"{directory} is in use by another nearkit; stop that one, or use its URL"
+                ) from None
+            self.catalog = catalog or SqliteCatalog(self.directory / "records")
+        self._open: dict[str, Collection] = {}
+        self._name_locks: dict[int, threading.RLock] = defaultdict(threading.RLock)
+        self._crew = Crew.of(threads)
+        self._closed = False
+        self._starter = threading.Thread(target=self._start, name="nearkit-start", daemon=True)
+        self._starter.start()
+        atexit.register(self.close)
+
+    def _start(self) -> None:
+        try:
+            names = self.catalog.names()
+        except NearkitError as error:
+            log.error("the collections can't be listed: %s", error.detail)
+            return
+        for name in names:
+            if self._closed:
+                return
+            try:
+                self.collection(name)
+            except CollectionNotFound:
+                pass
+            except Exception as error:
+                log.error("%s can't be opened: %s", name, error, exc_info=not isinstance(error, NearkitError))
+        # A drop that was cut short may have left its derived files.
+        present = {file_name(name) for name in names}
+        for home in (self.directory / "derived").glob("*"):
+            if home.name not in present:
+                with self._lock_for(home.name), suppress(NearkitError):
+                    if home.name not in map(file_name, self.catalog.names()):
+                        shutil.rmtree(home, ignore_errors=True)
+
+    @property
+    def ready(self) -> bool:
+        return not self._starter.is_alive()
+
+    def _lock_for(self, stored_name: str) -> threading.RLock:
+        return self._name_locks[hash(stored_name) % _NAME_LOCKS]
+
+    def _home(self, name: str) -> Path:
+        return self.directory / "derived" / file_name(name)
+
+    def collection(self, name: str) -> Collection:
+        if (collection := self._open.get(name)) is not None:
+            return collection
+        with self._lock_for(file_name(check_name(name))):
+            if self._closed:
+                raise Unavailable("the database is closed")
+            if name not in self._open:
+                record = self.catalog.open(name)
+                try:
+                    compile_engine()
+                    self._open[name] = Collection(name, self._home(name), record, self._crew, self.shard)
+                except BaseException as error:
+                    record.close()
+                    if isinstance(error, Invalid):
+                        raise Unavailable(
+                            f"the collection {name!r} can't be opened: {error.detail}"
+                        ) from error
+                    raise
+            return self._open[name]
+
+    def create(self, name: str, settings: Settings) -> tuple[Info, bool]:
+        stored_name, settings = file_name(check_name(name)), checked(settings)[0]
+        with self._lock_for(stored_name):
+            try:
+                existing = self.collection(name)
+            except CollectionNotFound:
+                with suppress(Conflict):  # another node of a cluster may be creating it too
+                    self.catalog.create(name, settings.model_dump()).close()
+                    return self.collection(name).info(), True
+                existing = self.collection(name)
+        for field in SpaceSettings.model_fields:
+            if (given := getattr(settings, field)) != (has := getattr(existing.settings, field)):
+                raise Conflict(
+                    f"{name!r} exists with {field} {has!r}, not {given!r}; drop it or use another name"
+                )
+        return existing.info(), False
+
+    def infos(self) -> list[Info]:
+        infos = []
+        for name in sorted(self.catalog.names()):
+            try:
+                infos.append(self.collection(name).info())
+            except CollectionNotFound:
+                pass
+            except NearkitError as error:
+                infos.append({"name": name, "error": error.detail})
+        return infos
+
+    def info(self, name: str) -> Info:
+        collection = self.collection(name)
+        collection.upkeep.hurry()
+        return collection.info()
+
+    def change(self, name: str, change: SettingsChange) -> Info:
+        self.collection(name).change(change)
+        return self.info(name)
+
+    def drop(self, name: str) -> None:
+        with self._lock_for(file_name(check_name(name))):
+            self.forget(name)
+            self.catalog.drop(name)
+            shutil.rmtree(self._home(name), ignore_errors=True)
+
+    def forget(self, name: str) -> None:
+        """Close a collection without saving; its next use opens it again."""
+        with self._lock_for(file_name(name)):
+            if collection := self._open.pop(name, None):
+                collection.close(save=False)
+
+    def run(self, name: str, operation: str, request: Any, halt: Halt) -> Any:
+        return self.collection(name).run(operation, request, halt)
+
+    def search_seconds(self, name: str, request: Search) -> float:
+        collection = self._open.get(name)
+        return collection.search_seconds(request) if collection else float("inf")
+
+    def distance(self, request: Distance, halt: Halt) -> dict[str, Any]:
+        return distance(request, halt)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        atexit.unregister(self.close)
+        self._starter.join()
+        for lock in list(self._name_locks.values()):
+            with lock:  # wait for any collection that is being opened
+                pass
+        while self._open:
+            self._open.popitem()[1].close(save=True)
+        self._crew.close()
+        self.catalog.close()
+        self._lock.release()

@@ -1,0 +1,113 @@
+"""Running a batch of queries by one plan: an index, then a scan of what it hasn't taken up."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.engine.view import Selection, View
+from nearkit.indexes.flat import Flat
+from nearkit.indexes.index import Index
+from nearkit.indexes.task import new_task, sort_hits
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt
+
+_CHUNK_QUERIES, _CHUNK_HITS = 512, 1 << 19
+
+
+class Question(NamedTuple):
+    """What is asked of each query in a batch."""
+
+    selection: Selection
+    k: int
+    radius: float = np.inf
+    epsilon: float = 0.0
+    by_id: bool = False  # each query is a stored item, and `k` counts that item itself
+
+
+class Found(NamedTuple):
+    """Per query: its hits, nearest first, in the first `sizes` places of its rows."""
+
+    slots: np.ndarray
+    distances: np.ndarray
+    sizes: np.ndarray
+    evaluated: np.ndarray
+    scanned: np.ndarray  # whether the scan answered
+
+    @staticmethod
+    def joined(parts: list["Found"]) -> "Found":
+        if len(parts) == 1:
+            return parts[0]
+        width = max(part.slots.shape[1] for part in parts)
+        return Found(*map(np.concatenate, zip(*(part.widened(width) for part in parts), strict=True)))
+
+    def widened(self, width: int) -> "Found":
+        if width <= self.slots.shape[1]:
+            return self
+        padding = ((0, 0), (0, width - self.slots.shape[1]))
+        return self._replace(slots=np.pad(self.slots, padding), distances=np.pad(self.distances, padding))
+
+    def replaced(self, rows: np.ndarray, other: "Found") -> "Found":
+        width = max(self.slots.shape[1], other.slots.shape[1])
+        found, spent = self.widened(width), self.evaluated[rows]
+        for mine, theirs in zip(found, other.widened(width), strict=True):
+            mine[rows] = theirs
+        found.evaluated[rows] += spent
+        return found
+
+    def filled(self) -> np.ndarray:
+        return np.arange(self.slots.shape[1]) < self.sizes[:, None]
+
+    def last_distances(self) -> np.ndarray:
+        """Each query's farthest hit; any number where there is none."""
+        return self.distances[np.arange(len(self.sizes)), self.sizes - 1]
+
+
+def chunk_size(question: Question) -> int:
+    return max(1, min(_CHUNK_QUERIES, _CHUNK_HITS // question.k))
+
+
+def execute(
+    view: View,
+    flat: Flat,
+    index: Index,
+    effort: int,
+    queries: Blobs,
+    question: Question,
+    halt: Halt,
+    through: int | None = None,
+) -> Found:
+    """Search the slots under `through`, by default all. The view must be pinned."""
+    allowed, matching, _ = question.selection
+    k, longest = max(1, min(question.k, matching)), queries.longest()
+    count = view.count if through is None else through
+    indexed = 0 if index is flat else min(index.count, count)
+    probe = view.probes.borrow(longest)
+    try:
+        probe.watch(halt.address)
+        task = new_task(
+            probe.address, queries, view.values, view.ids, allowed, matching, indexed or count,
+            k, question.radius, question.epsilon,
+        )  # fmt: skip
+        if matching and indexed:
+            index.search(task, effort)
+        if matching and indexed < count:
+            flat.search_from(task._replace(limit=count) if indexed else task, indexed)
+        halt.check()
+        sort_hits(task)
+    finally:
+        view.probes.give_back(probe, longest)
+    found = Found(
+        task.slots, task.distances, task.sizes, task.evaluated, np.full(queries.length, not indexed)
+    )
+    if question.radius < np.inf:
+        width = max(1, int(task.sizes.max()))
+        found = found._replace(slots=task.slots[:, :width].copy(), distances=task.distances[:, :width].copy())
+    if not indexed:
+        return found
+    unanswered = (
+        task.declined if question.radius < np.inf else task.declined | (task.sizes < min(k, matching))
+    )
+    if unanswered.any():
+        rows = np.flatnonzero(unanswered)
+        return found.replaced(rows, execute(view, flat, flat, 0, queries.take(rows), question, halt, through))
+    return found

@@ -1,0 +1,111 @@
+"""A generation: items, the indexes over their slots, and the snapshot that brings both back."""
+
+import shutil
+import threading
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nearkit.engine.items import Items
+from nearkit.engine.recall import Curves
+from nearkit.indexes.flat import Flat
+from nearkit.indexes.index import Build, Index
+from nearkit.indexes.registry import new_index
+from nearkit.kernels.blobs import Blobs
+from nearkit.spaces.sketch import under
+from nearkit.spaces.space import Space
+from nearkit.storage.id_order import IdOrder
+from nearkit.storage.record import Record, Shard
+from nearkit.storage.snapshot import Damaged, read_snapshot, write_snapshot
+
+Choice = str | dict[str, Any]
+
+
+class Indexes(NamedTuple):
+    """Swapped as one. `flat` is always there, for exact answers and for what `main` hasn't taken up."""
+
+    flat: Flat
+    main: Index
+    choice: Choice  # what `main` is; it is `flat` itself under that name
+    curves: Curves
+
+    @staticmethod
+    def none(space: Space) -> "Indexes":
+        flat = Flat(space, None)
+        flat.compile()
+        return Indexes(flat, flat, Flat.name, Curves())
+
+    @property
+    def each(self) -> tuple[Index, ...]:
+        return (self.flat,) if self.main is self.flat else (self.flat, self.main)
+
+
+class Generation:
+    def __init__(self, home: Path, space: Space, name: str | None = None) -> None:
+        self.home, self.space = home, space
+        self.items = Items(home / (name or uuid.uuid4().hex), space)
+        self.indexes = Indexes.none(space)
+        self.index_lock = threading.Lock()  # held to change an index, or to read one whole
+        self.id_order = IdOrder()
+        self.auto: tuple[Choice, int, int] | None = None  # what `auto` chose, at what size and turnover
+        self.saved_seq = self._saved_changes = 0
+
+    def follow(self, record: Record, shard: Shard) -> None:
+        """Take up what the record holds beyond the view. Doing that twice, or in part first, is harmless."""
+        seq = self.items.view.seq
+        for step, seq in record.changes(self.items.view.seq, shard):  # noqa: B007
+            self.items.stage([step], [Blobs.of(step.values, self.space.width)])
+            self.items.apply(step)
+        self.items.publish(seq)
+
+    def save(self, identity: str, indexes: Indexes) -> None:
+        """Write a snapshot. The indexes must not be changing."""
+        view = self.items.view
+        facts, arrays = self.items.seal(view)
+        for prefix, index in zip(("flat.", "main."), indexes.each, strict=False):
+            arrays |= {prefix + name: array for name, array in index.arrays().items()}
+        facts |= {
+            "identity": identity,
+            "generation": self.items.directory.name,
+            "index": indexes.choice,
+            "auto": self.auto,
+        }
+        write_snapshot(self.home / "snapshot", facts, arrays)
+        self.saved_seq, self._saved_changes = view.seq, view.changes
+
+    @property
+    def unsaved(self) -> int:
+        """How many changes a restart would have to replay."""
+        return self.items.view.changes - self._saved_changes
+
+    @classmethod
+    def load(cls, home: Path, space: Space, identity: str) -> "Generation":
+        facts, arrays = read_snapshot(home / "snapshot")
+        if facts["identity"] != identity:
+            raise Damaged("the snapshot is of another record")
+        generation = cls(home, space, facts["generation"])
+        generation.items.reopen(facts, arrays)
+        view, flat = generation.items.view, generation.indexes.flat
+        flat.restore(under("flat.", arrays), view.values)
+        if facts["index"] != Flat.name and space.proven:  # a user's function may have changed
+            main = new_index(facts["index"], space)
+            main.restore(under("main.", arrays), view.values)
+            main.compile()
+            curves = Curves.load(home / "curves", [identity, facts["index"]])
+            generation.indexes = Indexes(flat, main, facts["index"], curves)
+        generation.auto = facts["auto"] and tuple(facts["auto"])
+        generation.saved_seq, generation._saved_changes = view.seq, view.changes
+        return generation
+
+    def built(self, choice: Choice, build: Build) -> Index:
+        """A new index over the current view."""
+        index, view = new_index(choice, self.space), self.items.view
+        index.extend(view.values, view.alive, build)
+        index.compile()
+        return index
+
+    def remove_others(self) -> None:
+        """Delete the files of every other generation. Searches that still map them are undisturbed."""
+        for path in self.home.iterdir():
+            if path.is_dir() and path != self.items.directory:
+                shutil.rmtree(path)

@@ -1,0 +1,159 @@
+"""Choosing between the scan and the index, and how hard an inexact index should try."""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.engine.calibration import calibrate
+from nearkit.engine.execution import Found, Question, chunk_size, execute
+from nearkit.engine.generation import Indexes
+from nearkit.engine.recall import WARM, Curve, Sample
+from nearkit.engine.view import View
+from nearkit.indexes.index import Index
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt, Workers
+
+_FEW = 512  # a scan of this many items beats any index
+_SAMPLES_WAITING = 2048
+_SAMPLE_BYTES = 8 << 20
+_LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
+_RACE_QUERIES = 8
+_RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
+
+
+class Demand(NamedTuple):
+    """How right the answer must be: exact if neither is set."""
+
+    recall: float | None = None
+    effort: int | None = None
+
+
+class Outcome(NamedTuple):
+    found: Found
+    expected_recall: float | None  # of the queries that the index answered
+
+
+class Races:
+    """For an exact index under a filter: what it and the scan last cost per query, by kind of search."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[str, list[float]] = {}  # index seconds, scan seconds, queries since
+
+
+def _rounded_up(k: int) -> int:
+    step = 1 << max(0, k.bit_length() - 4)
+    return -(-k // step) * step
+
+
+class Planner(NamedTuple):
+    """Answers questions on one pinned view."""
+
+    view: View
+    indexes: Indexes
+    workers: Workers
+    halt: Halt
+    races: Races
+    sampled: Callable[[], None]  # tells calibration that it has work
+
+    def answer(self, queries: Blobs, question: Question, demand: Demand) -> Outcome:
+        flat, main = self.indexes.flat, self.indexes.main
+        matching, filtered = question.selection.matching, question.selection.matching < self.view.live
+        if main is flat or not main.prunes or (filtered and matching <= _FEW):
+            return self.scan(queries, question)
+        if main.exact:
+            found = self._race(queries, question) if filtered else self._run(main, 0, queries, question)
+            return Outcome(found, 1.0)
+        if demand.effort:
+            curve = self.indexes.curves.by_kind.get(self._kind(question))
+            expected = curve.recall_at(demand.effort) if curve and curve.warm else None
+            return Outcome(self._run(main, demand.effort, queries, question), expected)
+        if not demand.recall or demand.recall == 1 or matching <= _FEW or 2 * main.count < self.view.count:
+            return self.scan(queries, question)
+        return self._to_target(queries, question, demand.recall)
+
+    def scan(self, queries: Blobs, question: Question) -> Outcome:
+        return Outcome(self._run(self.indexes.flat, 0, queries, question), 1.0)
+
+    def _run(self, index: Index, effort: int, queries: Blobs, question: Question) -> Found:
+        view, flat, n, step = self.view, self.indexes.flat, queries.length, chunk_size(question)
+        if self.workers.threads > 1:
+            step = min(step, max(16, -(-n // self.workers.threads)))
+        if n <= step:
+            return execute(view, flat, index, effort, queries, question, self.halt)
+        parts: dict[int, Found] = {}
+
+        def run(first: int, last: int) -> None:
+            parts[first] = execute(view, flat, index, effort, queries.span(first, last), question, self.halt)
+
+        self.workers.spans(run, 0, n, step)
+        return Found.joined([parts[first] for first in sorted(parts)])
+
+    def _kind(self, question: Question) -> str:
+        """Searches of one kind are taken to cost the same, and to need the same effort."""
+        _, matching, condition = question.selection
+        kind = f"{_rounded_up(question.k)} {question.by_id}"
+        if question.radius < np.inf:
+            kind += f" within {question.radius > 0} {round(8 * math.log2(abs(question.radius) or 1e-300))}"
+        if matching < self.view.live:
+            kind += f" {round(math.log2(self.view.live / matching))} {condition and condition.paths}"
+        return kind
+
+    def _race(self, queries: Blobs, question: Question) -> Found:
+        """A tree's cost under a filter depends on where the matches lie, so it is measured."""
+        if len(self.races.by_kind) > 1024:
+            self.races.by_kind.clear()
+        costs = self.races.by_kind.setdefault(self._kind(question), [0.0, 0.0, 0])
+        if costs[2] > _RACE_AGAIN:
+            costs[:] = 0.0, 0.0, 0
+        parts, first = [], 0
+        while first < queries.length:
+            scan = costs[1] < costs[0]
+            part = queries.span(first, queries.length if min(costs[:2]) else first + _RACE_QUERIES)
+            start = time.perf_counter()
+            parts.append(self._run(self.indexes.flat if scan else self.indexes.main, 0, part, question))
+            seconds = (time.perf_counter() - start) / part.length
+            costs[scan] += (seconds - costs[scan]) * (min(1, part.length / 16) if costs[scan] else 1)
+            costs[2] += part.length
+            first += part.length
+        return Found.joined(parts)
+
+    def _to_target(self, queries: Blobs, question: Question, target: float, fresh: bool = False) -> Outcome:
+        curves, main, kind, n = self.indexes.curves, self.indexes.main, self._kind(question), queries.length
+        curve = curves.by_kind.get(kind)
+        if fresh or curve is None or curve.stale(self.view.turnover):
+            k = _rounded_up(question.k)
+            curve = Curve(k, question.by_id, main.least_effort(k), self.view.turnover, self.view.live)
+            curves.restart(kind, curve)
+        curve.strictest = max(curve.strictest, target)
+        if not curve.warm and n >= 4 * WARM:
+            rows = np.array(random.sample(range(n), max(WARM, min(n // 16, 8 * WARM))))
+            calibrate(self.view, self.indexes, curve, queries.take(rows), question, self.halt)
+        self._sample(curve, queries, question)
+        estimate = curve.estimate(target) if curve.warm else None
+        if not estimate or estimate.seconds > curve.scan_seconds * (_LONE_SCAN_PENALTY if n < 8 else 1):
+            return self.scan(queries, question)
+        found = self._run(main, estimate.effort, queries, question)
+        if question.radius == np.inf:
+            reaches = found.distances[:, -1]
+            if curve.shifted(reaches) and not fresh:
+                return self._to_target(queries, question, target, fresh=True)
+            # The curve says nothing about a query that is farther from its hits than any it has seen.
+            strange = np.flatnonzero(reaches > curve.farthest + 0.02 * abs(curve.farthest))
+            if len(strange):
+                found = found.replaced(strange, self.scan(queries.take(strange), question).found)
+        return Outcome(found, estimate.recall)
+
+    def _sample(self, curve: Curve, queries: Blobs, question: Question) -> None:
+        most = min(_SAMPLES_WAITING, max(WARM, _SAMPLE_BYTES // max(1, queries.longest())))
+        room = min(most - len(curve.waiting), queries.length)
+        if room > 0:
+            if room < queries.length:
+                queries = queries.take(np.array(random.sample(range(queries.length), room)))
+            condition, idle = question.selection.filter, not curve.waiting
+            curve.waiting.extend(Sample(query, condition, question.radius) for query in queries.tolist())
+            if idle:
+                self.sampled()

@@ -1,0 +1,39 @@
+"""The probes that searches borrow."""
+
+from nearkit.kernels.blobs import Blobs
+from nearkit.spaces.probe import Probe
+from nearkit.spaces.space import Space
+
+
+class Probes:
+    """Good for as long as a generation's values stay at one address and within one length.
+
+    An index may route a search through slots newer than the search's view. So it takes up values
+    that broke either condition only once the `readers` of the earlier pool have left.
+    """
+
+    def __init__(self, space: Space, values: Blobs, longest: int) -> None:
+        self._space, self._addresses = space, self._where(values)
+        self._longest = space.width or 1 << max(longest, 1024).bit_length()
+        self._free: list[Probe] = []
+        self.readers: list[None] = []  # one entry each; a list needs no lock
+
+    @staticmethod
+    def _where(values: Blobs) -> tuple[int, int]:
+        return values.data.ctypes.data, values.offsets.ctypes.data
+
+    def fit(self, values: Blobs, longest: int) -> bool:
+        return longest <= self._longest and self._where(values) == self._addresses
+
+    def borrow(self, longest: int) -> Probe:
+        """A probe for the stored values, and for queries of up to `longest` bytes."""
+        if longest > self._longest:
+            return self._space.probe(longest)
+        try:
+            return self._free.pop()
+        except IndexError:
+            return self._space.probe(self._longest)
+
+    def give_back(self, probe: Probe, longest: int) -> None:
+        if longest <= self._longest:
+            self._free.append(probe)

@@ -1,0 +1,96 @@
+"""Work done aside and swapped in: new indexes, and new generations without the dead slots."""
+
+import shutil
+
+import numpy as np
+
+from nearkit.engine.generation import Choice, Generation, Indexes
+from nearkit.engine.recall import Curves
+from nearkit.engine.store import Store
+from nearkit.engine.view import View
+from nearkit.indexes.flat import Flat
+from nearkit.indexes.index import Build, Index
+from nearkit.kernels import bitset
+
+_GARBAGE_SHARE = 0.15
+_LEAST_DEAD, _LEAST_GARBAGE_BYTES = 64, 1 << 16
+_SLOT_BYTES = 32  # roughly what a slot costs beside its value and payload
+
+
+def needs_compaction(view: View) -> bool:
+    dead = view.count - view.live
+    if dead >= _LEAST_DEAD and dead > _GARBAGE_SHARE * view.count:
+        return True
+    return view.garbage_bytes > max(_LEAST_GARBAGE_BYTES, _GARBAGE_SHARE * _stored_bytes(view))
+
+
+def _stored_bytes(view: View) -> int:
+    return (
+        view.values.start(view.count) + view.payloads.start(view.payloads.length) + _SLOT_BYTES * view.count
+    )
+
+
+def far_behind(index: Index, view: View) -> bool:
+    """Whether a bulk build would cost less than inserting the tail."""
+    return not isinstance(index, Flat) and view.count - index.count > max(1000, index.count // 2)
+
+
+def needs_refit(index: Index, view: View) -> bool:
+    return index.outdated or far_behind(index, view)
+
+
+def reindex(store: Store, choice: Choice, build: Build) -> None:
+    """Build what is missing or outdated, while the old indexes answer."""
+    generation = store.generation
+    old, view = generation.indexes, generation.items.view
+    flat = old.flat
+    if flat.outdated:
+        flat = generation.built(Flat.name, build)  # type: ignore[assignment]
+    if choice == Flat.name:
+        new = Indexes(flat, flat, choice, Curves())
+    elif choice == old.choice and not needs_refit(old.main, view):
+        new = old._replace(flat=flat)
+    else:
+        new = Indexes(flat, generation.built(choice, build), choice, Curves())
+    with generation.index_lock:
+        try:
+            if new.curves is not old.curves:
+                (store.home / "curves").unlink(missing_ok=True)
+            generation.save(store.stamp, new)  # first, so that an index that was seen ready survives a crash
+        finally:
+            generation.indexes = new
+
+
+def compact(store: Store, choice: Choice, build: Build) -> None:
+    old = store.generation
+    view, new = old.items.view, Generation(store.home, store.space)
+    try:
+        kept = bitset.members(view.alive)
+        new.items.copy_live(view, kept, build.halt)
+        flat = _carried(old, old.indexes.flat, new, kept, build) or new.built(Flat.name, build)
+        main = flat
+        if choice != Flat.name:
+            reusable = choice == old.indexes.choice and not needs_refit(old.indexes.main, view)
+            carried = _carried(old, old.indexes.main, new, kept, build) if reusable else None
+            main = carried or new.built(choice, build)
+        new.indexes, new.auto = Indexes(flat, main, choice, Curves()), old.auto  # type: ignore[arg-type]
+        new.follow(store.record, store.shard)
+        for index in new.indexes.each:
+            if not far_behind(index, new.items.view):
+                index.extend(new.items.view.values, new.items.view.alive, build)
+        if not store.replace(old, new):
+            return
+    finally:
+        if store.generation is not new:
+            shutil.rmtree(new.items.directory, ignore_errors=True)
+    try:
+        (store.home / "curves").unlink(missing_ok=True)
+        with new.index_lock:
+            new.save(store.stamp, new.indexes)
+    finally:
+        new.remove_others()
+
+
+def _carried(old: Generation, index: Index, new: Generation, kept: np.ndarray, build: Build) -> Index | None:
+    with old.index_lock:
+        return index.compacted(new.items.view.values, kept, build)

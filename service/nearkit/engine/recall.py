@@ -1,0 +1,172 @@
+"""Curves from effort to recall, one per kind of search, measured on live queries.
+
+Stored items make poor stand-ins for real queries, so nothing is assumed: a kind of search is
+answered exactly until enough of its queries have been tried against exact answers.
+"""
+
+import math
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkit.filters.language import Filter
+from nearkit.storage.snapshot import Damaged, read_snapshot, write_snapshot
+
+RUNGS = 36  # efforts rise by a factor of √2 from rung to rung
+WARM = 32  # queries tried before a curve is trusted at all
+WINDOW = 4096  # the latest queries that a curve rests on
+_KINDS = 64
+_SIGMAS = 1.3  # the margin for sampling error: a one-sided 90% bound
+_RECENT = 128  # queries in the running test for a shift
+_STALE_TURNOVER = 0.25
+
+
+def effort_at(least: int, rung: int) -> int:
+    return max(least + rung, round(least * 2 ** (rung / 2)))
+
+
+class Trial(NamedTuple):
+    """Some queries, tried at rising efforts against their exact answers."""
+
+    digests: np.ndarray  # of the queries, so that a repeated one counts once
+    reaches: np.ndarray  # the distance to each one's last true hit
+    misses: np.ndarray  # per query and rung, the share of its true hits not found
+
+
+NO_TRIAL = Trial(np.empty(0, np.uint64), np.empty(0), np.empty((0, RUNGS), np.float32))
+
+
+class Sample(NamedTuple):
+    query: bytes
+    filter: Filter | None
+    radius: float
+
+
+class Estimate(NamedTuple):
+    effort: int
+    recall: float
+    seconds: float
+
+
+class Curve:
+    def __init__(self, k: int, by_id: bool, least: int, turnover: int, live: int) -> None:
+        self.born = (k, by_id, least, turnover, live)
+        self.k, self.by_id, self.least, self.turnover, self.live = self.born
+        self.trial, self.tried = NO_TRIAL, 0
+        self.seconds = np.full(RUNGS, np.inf)  # per query, by rung
+        self.scan_seconds = 0.0
+        self.waiting: deque[Sample] = deque()
+        self.strictest = 0.0  # the highest target asked for
+        self.farthest = self._median = math.inf
+        self._usual_beyond = self._recent_beyond = 0.0
+        self._estimates: dict[float, Estimate | None] = {}
+
+    @property
+    def warm(self) -> bool:
+        return self.tried >= WARM and len(self.trial.digests) > 0
+
+    def stale(self, turnover: int) -> bool:
+        return not 0 <= turnover - self.turnover <= _STALE_TURNOVER * self.live
+
+    def add(self, trial: Trial, tried: int) -> None:
+        merged = Trial(*(np.concatenate(pair)[-WINDOW:] for pair in zip(self.trial, trial, strict=True)))
+        if len(merged.reaches):
+            self.farthest, self._median = float(merged.reaches.max()), float(np.median(merged.reaches))
+            usual = float(np.mean(merged.reaches > self._median))
+            self._recent_beyond += usual - self._usual_beyond
+            self._usual_beyond = usual
+        self.trial, self._estimates = merged, {}
+        self.tried += tried
+
+    def shifted(self, reaches: np.ndarray) -> bool:
+        """Whether recent queries lie farther from their hits than those the curve was measured on."""
+        beyond = np.count_nonzero(reaches > self._median) / len(reaches)
+        self._recent_beyond += (beyond - self._recent_beyond) * (1 - (1 - 1 / _RECENT) ** len(reaches))
+        noise = 0.5 * math.sqrt(0.5 / _RECENT + 1 / max(WARM, len(self.trial.reaches)))
+        return self._recent_beyond > self._usual_beyond + 4 * noise
+
+    def estimate(self, target: float) -> Estimate | None:
+        """The least effort that should reach the target, if any that was tried does."""
+        estimates = self._estimates
+        if target not in estimates:
+            if len(estimates) > 256:
+                estimates.clear()
+            estimates[target] = self._estimate(1 - target)
+        return estimates[target]
+
+    def _estimate(self, allowed: float) -> Estimate | None:
+        misses = self.trial.misses
+        n = max(len(misses), WARM)
+        unseen = max(0.4, 1 / self.k) / n  # as if the next query were a bad one
+        bounds = misses.mean(axis=0) + _SIGMAS * misses.std(axis=0) / math.sqrt(n) + unseen
+        bounds = np.maximum.accumulate(bounds[::-1])[::-1]
+        # Few queries can't show a very small share. Go on from one they can, as if misses fell
+        # only in proportion to effort; they fall faster.
+        shown = max(allowed, 3 * unseen)
+        if bounds[-1] > shown:
+            return None
+        rung = int(np.argmax(bounds <= shown))
+        effort = float(effort_at(self.least, rung))
+        if rung:
+            part = math.log(bounds[rung - 1] / shown) / math.log(bounds[rung - 1] / bounds[rung])
+            effort = effort**part * effort_at(self.least, rung - 1) ** (1 - part)
+        effort = math.ceil(effort * shown / allowed)
+        return Estimate(effort, max(self.recall_at(effort), 1 - allowed), self._seconds_at(effort))
+
+    def _efforts(self) -> list[int]:
+        return [effort_at(self.least, rung) for rung in range(RUNGS)]
+
+    def recall_at(self, effort: int) -> float:
+        return 1 - float(np.interp(effort, self._efforts(), self.trial.misses.mean(axis=0)))
+
+    def _seconds_at(self, effort: int) -> float:
+        timed = np.isfinite(self.seconds)
+        efforts = np.array(self._efforts())[timed]
+        return float(np.interp(effort, efforts, self.seconds[timed])) * max(1.0, effort / efforts[-1])
+
+
+class Curves:
+    """The curves of one index, by kind of search."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[str, Curve] = {}
+        self.measured: deque[float] = deque(maxlen=1000)  # the recall that sampled live queries got
+        self.unsaved = False
+
+    def restart(self, kind: str, curve: Curve) -> None:
+        self.by_kind.pop(kind, None)
+        self.by_kind[kind] = curve
+        for oldest in list(self.by_kind)[:-_KINDS]:
+            self.by_kind.pop(oldest, None)
+
+    @property
+    def measured_recall(self) -> float | None:
+        measured = list(self.measured)
+        return sum(measured) / len(measured) if measured else None
+
+    def save(self, path: Path, stamp: list[Any]) -> None:
+        self.unsaved = False
+        curves = [(kind, curve) for kind, curve in list(self.by_kind.items()) if curve.warm]
+        facts, arrays = [], {"measured": np.array(list(self.measured))}
+        for i, (kind, curve) in enumerate(curves):
+            facts.append([kind, curve.tried, curve.scan_seconds, *curve.born])
+            parts = curve.trial._asdict() | {"seconds": curve.seconds.copy()}
+            arrays |= {f"{i}.{name}": array for name, array in parts.items()}
+        write_snapshot(path, {"stamp": stamp, "curves": facts}, arrays)
+
+    @classmethod
+    def load(cls, path: Path, stamp: list[Any]) -> "Curves":
+        curves = cls()
+        with suppress(FileNotFoundError, Damaged):  # they are then measured again
+            facts, arrays = read_snapshot(path)
+            if facts["stamp"] != stamp:
+                return curves
+            curves.measured.extend(arrays["measured"].tolist())
+            for i, (kind, tried, scan_seconds, *shape) in enumerate(facts["curves"]):
+                curve = curves.by_kind[kind] = Curve(*shape)
+                curve.seconds, curve.scan_seconds = arrays[f"{i}.seconds"], scan_seconds
+                curve.add(Trial(*(arrays[f"{i}.{name}"] for name in Trial._fields)), tried)
+        return curves

@@ -1,0 +1,147 @@
+"""A collection's record and its current generation, kept in step."""
+
+import errno
+import logging
+import shutil
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+from nearkit.engine.generation import Generation
+from nearkit.engine.writing import Write
+from nearkit.spaces.space import Space
+from nearkit.storage.record import Behind, Raced, Record, Shard
+from nearkit.storage.snapshot import Damaged
+from nearkit_client.errors import CollectionNotFound, DiskFull, Unavailable
+
+log = logging.getLogger(__name__)
+
+_GROUP_BYTES = 8 << 20
+Queued = tuple[Write, Future[dict[str, int]]]
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull(
+                "the disk is full, and nothing was changed; free some space and try again"
+            ) from error
+        raise Unavailable(f"the data directory can't be used: {error.strerror}") from error
+
+
+class Store:
+    def __init__(self, name: str, home: Path, space: Space, record: Record, shard: Shard) -> None:
+        self.name, self.home, self.space, self.record, self.shard = name, home, space, record, shard
+        self.lock = threading.Lock()  # held to write, and to swap the generation
+        self.closed = False
+        self._queue: deque[Queued] = deque()
+        with disk_errors():
+            self.generation = self._restored() or self._reloaded()
+            self.generation.remove_others()
+
+    @property
+    def stamp(self) -> str:
+        """Ties derived files to what they were derived from."""
+        return f"{self.record.identity} {self.shard.number}/{self.shard.of}"
+
+    def _restored(self) -> Generation | None:
+        if not (self.home / "snapshot").exists():
+            return None
+        try:
+            generation = Generation.load(self.home, self.space, self.stamp)
+            if generation.items.view.seq > self.record.seq():
+                raise Damaged("the snapshot is newer than the record")
+            generation.follow(self.record, self.shard)
+        except (Damaged, Behind) as error:
+            log.warning("rebuilding %s from its record: %s", self.name, error)
+            return None
+        return generation
+
+    def _reloaded(self) -> Generation:
+        shutil.rmtree(self.home, ignore_errors=True)
+        generation = Generation(self.home, self.space)
+        generation.follow(self.record, self.shard)
+        return generation
+
+    def follow(self) -> None:
+        """Take up what others have committed, or a commit of our own whose outcome was unknown."""
+        with self.lock, disk_errors():
+            self._follow()
+
+    def _follow(self) -> None:
+        self._check_open()
+        try:
+            self.generation.follow(self.record, self.shard)
+        except Behind:
+            self.generation = self._reloaded()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise CollectionNotFound(f"the collection {self.name!r} was dropped or closed")
+
+    def write(self, write: Write) -> dict[str, int]:
+        """Return once the write is durable and visible. Whoever holds the lock commits for all who wait."""
+        reply: Future[dict[str, int]] = Future()
+        self._queue.append((write, reply))
+        with self.lock:
+            while not reply.done():
+                group = self._next_group()
+                try:
+                    with disk_errors():
+                        replies = self._commit([write for write, _ in group])
+                except BaseException as error:
+                    for _, waiter in group:
+                        waiter.set_exception(error)
+                else:
+                    for (_, waiter), result in zip(group, replies, strict=True):
+                        waiter.set_result(result)
+        return reply.result()
+
+    def _next_group(self) -> list[Queued]:
+        group, size = [self._queue.popleft()], 0
+        while self._queue and group[0][0].blind and self._queue[0][0].blind:
+            if (size := size + len(self._queue[0][0].values.data)) > _GROUP_BYTES:
+                break
+            group.append(self._queue.popleft())
+        return group
+
+    def _commit(self, writes: list[Write]) -> list[dict[str, int]]:
+        self._check_open()
+        while True:
+            if self.record.seq() != self.generation.items.view.seq:
+                self._follow()
+            items = self.generation.items
+            steps, replies = map(list, zip(*(write.resolve(items.view) for write in writes), strict=True))
+            if not any(step.ids or step.deleted or step.updated for step in steps):
+                return replies
+            items.stage(steps, [write.values for write in writes])
+            try:
+                seq = self.record.commit(steps, after=items.view.seq)
+            except BaseException as error:
+                items.unstage()
+                if isinstance(error, Raced):
+                    continue
+                raise
+            try:
+                for step in steps:
+                    items.apply(step)
+            except BaseException:
+                items.unstage()  # the view is now behind the record, and will follow it
+                raise
+            items.publish(seq)
+            return replies
+
+    def replace(self, old: Generation, new: Generation) -> bool:
+        """Swap in a generation made aside from `old`, with all that was written meanwhile."""
+        with self.lock:
+            if self.generation is not old:
+                return False
+            new.follow(self.record, self.shard)
+            self.generation = new
+            return True

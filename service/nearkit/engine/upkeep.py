@@ -1,0 +1,289 @@
+"""A collection's background work, and when it is done."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.engine import auto
+from nearkit.engine.calibration import Allowance, calibrate
+from nearkit.engine.execution import Question
+from nearkit.engine.generation import Choice, Generation, Indexes
+from nearkit.engine.lanes import Job, Lane
+from nearkit.engine.rebuilding import compact, far_behind, needs_compaction, needs_refit, reindex
+from nearkit.engine.recall import WARM, Curve
+from nearkit.engine.store import Store
+from nearkit.indexes.flat import Flat
+from nearkit.indexes.index import Build
+from nearkit.indexes.registry import needs_metric
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt, Workers
+from nearkit.models.settings import Settings
+from nearkit_client.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+_SEARCHES_ARRIVING = 1.0  # seconds since the last one
+_LONGEST_DEFERRAL = 60.0
+_LONGEST_THROTTLE = 2.0
+_TAIL_BYTES, _LEAST_TAIL = 8 << 20, 2_000  # the tail that searches scan without slowing writers
+_LEAST_UNSAVED, _UNSAVED_SHARE = 1_000, 0.1
+_CALIBRATED_AT_ONCE = 64
+_SAVE_CURVES_SECONDS = 5.0
+
+
+class Crew(NamedTuple):
+    """What the collections of a database share."""
+
+    workers: Workers
+    following: Lane  # short jobs, which a long build must not hold up
+    rebuilding: Lane
+    calibrating: Lane
+    allowance: Allowance
+
+    @staticmethod
+    def of(threads: int | None) -> "Crew":
+        workers = Workers(threads)
+        lanes = (
+            Lane("nearkit-follow"),
+            Lane("nearkit-rebuild", min(2, workers.threads)),
+            Lane("nearkit-recall"),
+        )
+        return Crew(workers, *lanes, Allowance(workers.threads))
+
+    def close(self) -> None:
+        for lane in (self.following, self.rebuilding, self.calibrating):
+            lane.close()
+        self.workers.close()
+
+
+class Upkeep:
+    def __init__(self, store: Store, settings: Settings, crew: Crew) -> None:
+        self.store, self.settings, self._crew = store, settings, crew
+        self._build = Build(crew.workers, Halt())
+        self.errors: dict[str, str] = {}
+        self.last_search = -np.inf
+        self._writers: set[object] = set()
+        self._quiet_at = 0.0
+        self._deferred_since: float | None = None
+        self._rebuilding = False
+        self.flaw: str | None = None  # why a user's function can't be indexed by a tree
+        self._curves_saved_at = 0.0
+        self._jobs = {
+            crew.following: self._guarded("indexing", self._follow),
+            crew.rebuilding: self._guarded("rebuilding", self._rebuild),
+            crew.calibrating: self._guarded("calibration", self._calibrate),
+        }
+
+    def _ask(self, lane: Lane) -> None:
+        if self._build.halt.reason is None:
+            lane.ask(self._jobs[lane])
+
+    def changed(self) -> None:
+        self._ask(self._crew.following)
+
+    def sampled(self) -> None:
+        self._ask(self._crew.calibrating)
+
+    def hurry(self) -> None:
+        """Someone is waiting for the index: stop expecting more writes."""
+        if self._quiet_at and not self._writers:
+            self._quiet_at = 0.0
+            self.changed()
+
+    def write(self, commit: Callable[[], dict[str, int]]) -> dict[str, int]:
+        self._writers.add(commit)
+        start = time.monotonic()
+        try:
+            while self._tail_is_felt() and time.monotonic() < start + _LONGEST_THROTTLE:
+                time.sleep(0.005)
+            start = time.monotonic()
+            return commit()
+        finally:
+            # The gap before the next part of a load grows with the size of the parts.
+            now = time.monotonic()
+            self._quiet_at = now + min(1.5, 0.02 + 5 * (now - start))
+            self._writers.discard(commit)
+            self.changed()
+
+    def _searched(self) -> bool:
+        return time.monotonic() < self.last_search + _SEARCHES_ARRIVING
+
+    def _tail_is_felt(self) -> bool:
+        generation = self.store.generation
+        view, indexed = generation.items.view, generation.indexes.main.count
+        if not self._searched() or self.errors or view.count - indexed <= _LEAST_TAIL:
+            return False
+        return (
+            view.values.start(view.count) - view.values.start(indexed) + 256 * (view.count - indexed)
+            > _TAIL_BYTES
+        )
+
+    def _guarded(self, name: str, work: Job) -> Job:
+        failures = 0
+
+        def job() -> float | None:
+            nonlocal failures
+            if self._build.halt.reason is not None:
+                return None
+            try:
+                delay = work()
+            except Exception as error:
+                if self._build.halt.reason is not None:
+                    return None
+                log.exception("%s of %s failed, and will be tried again", name, self.store.name)
+                self.errors[name] = f"{name} failed, and will be tried again: {error}"
+                failures += 1
+                return min(30.0, 0.25 * 2.0 ** min(failures, 10))
+            failures = 0
+            self.errors.pop(name, None)
+            return delay
+
+        return job
+
+    def _deferral(self) -> float | None:
+        """While a load goes on and nobody searches, indexing waits, so that it can be done in bulk."""
+        now = time.monotonic()
+        wait = 0.05 if self._writers else self._quiet_at - now
+        self._deferred_since = self._deferred_since or now
+        if wait <= 0 or self._searched() or now > self._deferred_since + _LONGEST_DEFERRAL:
+            self._deferred_since = None
+            return None
+        return min(wait, 0.1)
+
+    def _follow(self) -> float | None:
+        if delay := self._deferral():
+            return delay
+        if not self._writers and self.store.record.seq() != self.store.generation.items.view.seq:
+            self.store.follow()
+        generation = self.store.generation
+        view = generation.items.view
+        if view.live and not self.flaw and needs_metric(self.settings.index, generation.space):
+            self.flaw = generation.space.flaw(view.values)
+        if generation.items.has_stale_readers or not generation.index_lock.acquire(blocking=False):
+            return 0.01
+        try:
+            for index in generation.indexes.each:
+                # A compaction under way brings its own index, and an index swapped in may be ahead.
+                if index.count <= view.count and not far_behind(index, view):
+                    index.extend(view.values, view.alive, self._build)
+        except BaseException:
+            generation.indexes = Indexes.none(generation.space)
+            raise
+        finally:
+            generation.index_lock.release()
+        if self._rebuild_is_due(generation) or self._save_is_due(generation):
+            self._ask(self._crew.rebuilding)
+        return None
+
+    def wanted(self, generation: Generation) -> Choice | None:
+        """The index that there should be; None while `auto` has yet to look at the data."""
+        if self.settings.index != "auto":
+            refused = self.flaw and needs_metric(self.settings.index, generation.space)
+            return Flat.name if refused else self.settings.index
+        view = generation.items.view
+        if generation.auto is None:
+            return Flat.name if view.live < auto.LEAST_ITEMS else None
+        choice, live, turnover = generation.auto
+        return choice if view.turnover - turnover <= max(live, auto.LEAST_ITEMS // 2) else None
+
+    def _rebuild_is_due(self, generation: Generation) -> bool:
+        view, indexes = generation.items.view, generation.indexes
+        if self.wanted(generation) != indexes.choice and view.count:
+            return True
+        return needs_compaction(view) or any(needs_refit(index, view) for index in indexes.each)
+
+    def _save_is_due(self, generation: Generation) -> bool:
+        return generation.unsaved >= max(_LEAST_UNSAVED, _UNSAVED_SHARE * generation.items.view.live)
+
+    def _rebuild(self) -> float | None:
+        store, generation = self.store, self.store.generation
+        self._rebuilding = True
+        try:
+            if (choice := self.wanted(generation)) is None:
+                view, settings = generation.items.view, self.settings
+                choice = auto.choose_index(store.space, view, settings.recall is not None)
+                if settings is self.settings:
+                    generation.auto = (choice, view.live, view.turnover)
+            if needs_compaction(generation.items.view):
+                compact(store, choice, self._build)
+            elif self._rebuild_is_due(generation):
+                reindex(store, choice, self._build)
+            elif self._save_is_due(generation):
+                with generation.index_lock:
+                    generation.save(store.stamp, generation.indexes)
+            store.record.reclaim(store.generation.saved_seq)
+        finally:
+            self._rebuilding = False
+            self.changed()
+        return None
+
+    def pending(self, generation: Generation) -> int:
+        view, indexes = generation.items.view, generation.indexes
+        if self.wanted(generation) != indexes.choice:
+            return view.live
+        return view.live_from(min(index.count for index in indexes.each))
+
+    def building(self, generation: Generation) -> bool:
+        return self._rebuild_is_due(generation) or self._save_is_due(generation) or self._rebuilding
+
+    def _calibrate(self) -> float | None:
+        generation, allowance = self.store.generation, self._crew.allowance
+        indexes = generation.indexes
+        waiting = [curve for curve in list(indexes.curves.by_kind.values()) if curve.waiting]
+        if not waiting:
+            if indexes.curves.unsaved:
+                if (wait := self._curves_saved_at + _SAVE_CURVES_SECONDS - time.monotonic()) > 0:
+                    return wait
+                self._save_curves(indexes)
+            return None
+        if wait := allowance.spend(0):
+            return wait
+        start = time.thread_time()
+        curve = min(waiting, key=lambda curve: curve.tried)
+        self._try_samples(generation, indexes, curve)
+        if time.monotonic() > self._curves_saved_at + _SAVE_CURVES_SECONDS:
+            self._save_curves(indexes)
+        # Pausing lets samples gather: a scan for many costs little more than a scan for one.
+        pause = 0.0 if len(curve.waiting) >= WARM else 0.25 if curve.warm else 0.02
+        return max(pause, allowance.spend(time.thread_time() - start))
+
+    def _try_samples(self, generation: Generation, indexes: Indexes, curve: Curve) -> None:
+        view = generation.items.pin()
+        try:
+            batches: dict[object, list[bytes]] = {}
+            samples = [curve.waiting.popleft() for _ in range(min(len(curve.waiting), _CALIBRATED_AT_ONCE))]
+            questions = {}
+            for query, condition, radius in samples:
+                key = (condition and condition.key, radius)
+                batches.setdefault(key, []).append(query)
+                questions[key] = Question(view.select(condition), curve.k, radius, by_id=curve.by_id)
+            for key, question in questions.items():
+                queries = Blobs.of(batches[key], self.store.space.width)
+                calibrate(view, indexes, curve, queries, question, self._build.halt)
+        finally:
+            view.unpin()
+
+    def _save_curves(self, indexes: Indexes) -> None:
+        self._curves_saved_at = time.monotonic()
+        indexes.curves.save(self.store.home / "curves", [self.store.stamp, indexes.choice])
+
+    def stop(self, save: bool) -> None:
+        indexes = self.store.generation.indexes
+        self._build.halt.stop(Unavailable("the collection is closing"))
+        for lane, job in self._jobs.items():
+            lane.forget(job)
+        generation = self.store.generation
+        if not save or generation.indexes is not indexes:  # halted midway: the last snapshot is better
+            return
+        try:
+            if generation.unsaved and generation.items.view.count >= _LEAST_UNSAVED:
+                generation.save(self.store.stamp, generation.indexes)
+            if generation.indexes.curves.unsaved:
+                self._save_curves(generation.indexes)
+        except OSError as error:
+            log.warning(
+                "no snapshot of %s was saved, so its next start is slower: %s", self.store.name, error
+            )

@@ -1,0 +1,125 @@
+"""Append-only lists of blobs in mapped files, so that values and payloads need no RAM of their own."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from nearkit.kernels.blobs import NO_OFFSETS, Blobs
+from nearkit.kernels.jit import U8
+from nearkit.storage.snapshot import Damaged
+
+# Python's own mmap keeps a descriptor open per map, and can't map past the end of a file.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+_LEAST_MAP = 1 << 16
+_NOTHING = np.zeros(8, np.uint8)
+
+
+class _Mapping:
+    def __init__(self, descriptor: int, size: int) -> None:
+        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+        # Marked writable, though it isn't, because to Numba a read-only array is another type.
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+class Tape:
+    """Bytes in a file. They are written by system call, so a full disk is an error and not a SIGBUS."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, 0
+        self.mapped: U8 = _NOTHING
+        self._hash, self._hashed = xxhash.xxh3_64(), 0
+
+    def append(self, data: U8) -> None:
+        if not len(data):
+            return
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            written = 0
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:].data, self.size + written)
+            self._cover(descriptor, self.size + len(data))
+        finally:
+            os.close(descriptor)
+
+    def _cover(self, descriptor: int, size: int) -> None:
+        if self.mapped is _NOTHING or size > len(self.mapped):
+            self.mapped = np.asarray(_Mapping(descriptor, max(_LEAST_MAP, 2 << size.bit_length())))
+        self.size = size
+
+    def _digest(self, size: int) -> int:
+        self._hash.update(self.mapped[self._hashed : size].data)
+        self._hashed = size
+        return self._hash.intdigest()
+
+    def seal(self, size: int) -> list[int]:
+        """Make the first `size` bytes durable, and return what `reopen` needs. `size` never falls."""
+        if size > self._hashed:
+            with self.path.open("rb") as file:
+                os.fsync(file.fileno())
+        return [size, self._digest(size)]
+
+    def reopen(self, size: int, digest: int) -> None:
+        if not size:
+            return
+        if not self.path.is_file() or self.path.stat().st_size < size:
+            raise Damaged(f"{self.path.name} is missing or cut short")
+        with self.path.open("r+b") as file:
+            file.truncate(size)
+            self._cover(file.fileno(), size)
+        if self._digest(size) != digest:
+            raise Damaged(f"{self.path.name} fails its checksum")
+
+
+class Arena:
+    def __init__(self, path: Path, width: int = 0) -> None:
+        self.width, self.length = width, 0
+        self._data, self._offsets = Tape(path), Tape(path.with_suffix(".offsets"))
+
+    def blobs(self, length: int) -> Blobs:
+        offsets = NO_OFFSETS if self.width else self._offsets.mapped.view(np.int64)
+        return Blobs(self._data.mapped, offsets, self.width, length)
+
+    def append(self, blobs: Blobs) -> None:
+        if not blobs.length:
+            return
+        if not self.width:
+            edges = np.concatenate([[0], np.cumsum(blobs.sizes())]) + self._data.size
+            self._offsets.append(edges[1 if self.length else 0 :].view(np.uint8))
+        self._data.append(blobs.used())
+        self.length += blobs.length
+
+    def _sizes(self, length: int) -> tuple[int, int]:
+        return self.blobs(length).start(length), 0 if self.width or not length else 8 * (length + 1)
+
+    def cut(self, length: int) -> None:
+        """Forget what was appended after the first `length`, which no reader may have seen."""
+        self._data.size, self._offsets.size = self._sizes(length)
+        self.length = length
+
+    def seal(self, length: int) -> list[Any]:
+        data, offsets = self._sizes(length)
+        return [length, self._data.seal(data), self._offsets.seal(offsets)]
+
+    def reopen(self, length: int, data: list[int], offsets: list[int]) -> None:
+        self._data.reopen(*data)
+        self._offsets.reopen(*offsets)
+        self.length = length
