@@ -135,10 +135,10 @@ def test_inserts_snapshots_and_compaction_keep_every_item_findable(metric):
     space = space_of(metric, dim=DIMS[metric])
     values = encode(space, clustered(metric, 2000))
     index = built(space, values.span(0, 1200))
-    oldest = index.arrays()["run_0"]
+    oldest = index.arrays()["run.0"]
     for count in [*range(1201, 1300), 1310]:
         index.extend(values.span(0, count), everything(values), BUILD)
-    assert index.arrays()["run_0"] is oldest, "a few inserts must not rewrite the bulk"
+    assert index.arrays()["run.0"] is oldest, "a few inserts must not rewrite the bulk"
     for count in (1900, 1990, 2000):
         index.extend(values.span(0, count), everything(values), BUILD)
     index.check(values, everything(values))
@@ -167,7 +167,7 @@ def test_check_notices_a_misplaced_slot():
     space = space_of("l2", dim=24)
     values = encode(space, clustered("l2", 200))
     index = built(space, values)
-    index.arrays()["run_0"][1, 5] ^= 1
+    index.arrays()["run.0"][1, 5] ^= 1
     with pytest.raises(AssertionError):
         index.check(values, everything(values))
 

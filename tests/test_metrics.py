@@ -190,6 +190,19 @@ def test_sketches_bound_closely_and_hold_for_unlike_values(metric, size, rng):
     assert bounds[:50, :50].mean() > 0.6 * true[:50, :50].mean()
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-3, 5e6), (1e-44, 0), (1e12, 0)])
+@pytest.mark.parametrize("metric", ["l1", "linf"])
+def test_grid_sketches_bound_closely_and_hold_outside_their_range(metric, scale, shift, rng):
+    space, usual = space_of(metric, dim=75, dtype="float64"), rng.normal(size=(60, 75))
+    values = encode(space, np.vstack([usual, usual[:20] + 1e-3, usual[:20] * 50]) * scale + shift)
+    true = inner_table(space, values)
+    for seen in (1, 60):
+        sketch = space.restore_sketch(space.fit_sketch(values.span(0, seen)).arrays())
+        bounds = bound_table(sketch, values, np.arange(100))
+        assert (bounds <= true).all()
+    assert scale < 1e-30 or bounds[:60, :60].mean() > 0.97 * true[:60, :60].mean()
+
+
 @pytest.mark.parametrize(
     ("metric", "dim", "good", "bad", "message"),
     [

@@ -5,13 +5,17 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import F64, callback, inlined
 from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at
 from nearkit.models.base import Model
 from nearkit.models.settings import SpaceSettings
+from nearkit.spaces.codes import LEAST_DIM
+from nearkit.spaces.grid import Grid
 from nearkit.spaces.powers import float_bits, from_bits, scaled_norm
 from nearkit.spaces.probe import Probe, State
+from nearkit.spaces.sketch import Arrays
 from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
 
 
@@ -62,13 +66,27 @@ def _minkowski(probe: State, address: int, size: int, cutoff: float) -> float:
     return widest if widest > cutoff else scaled_norm(gaps, widest, probe.floats[0])
 
 
-class Manhattan(VectorSpace):
+class GriddedSpace(VectorSpace):
+    summed: ClassVar[bool]
+
+    def fit_sketch(self, sample: Blobs) -> Grid | None:
+        if self.dim < LEAST_DIM or not sample.length:
+            return None
+        return Grid.fitted(sample.rows(self.dtype), self.summed)
+
+    def restore_sketch(self, arrays: Arrays) -> Grid:
+        return Grid(arrays["lows"], float(arrays["step"][0]), self.summed)
+
+
+class Manhattan(GriddedSpace):
     name = "l1"
+    summed = True
     functions: ClassVar = {"aim": aim_vector, "measure": _manhattan}
 
 
-class Chebyshev(VectorSpace):
+class Chebyshev(GriddedSpace):
     name = "linf"
+    summed = False
     functions: ClassVar = {"aim": aim_vector, "measure": _chebyshev}
 
 

@@ -51,7 +51,7 @@ class Space(ABC):
         raise NotImplementedError
 
     def flaw(self, sample: Blobs) -> str | None:
-        """How these values show that a space that is not `proven` is no metric, so that no tree may serve it."""
+        """How these values show that an unproven space is no metric, so that no tree may serve it."""
         return None
 
     def witness(self, query: U8, item: U8) -> list[int] | None:

@@ -18,7 +18,7 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8, I64Rows, U8Rows
 from nearkit.kernels.memory import with_room, zeros
 from nearkit.kernels.workers import Halt, Workers
-from nearkit.spaces.sketch import Arrays, Sketch
+from nearkit.spaces.sketch import Arrays, Sketch, under
 from nearkit.spaces.space import Space
 from nearkit_client.errors import Invalid
 
@@ -30,7 +30,7 @@ FAMILIES: dict[str, type[Family]] = {
     "tanimoto": MinHash,
     "jaccard": MinHash,
 }
-_SAMPLE = 4096
+_SAMPLE_ITEMS, _SAMPLE_BYTES = 2048, 8 << 20
 _SMALL = 4096  # so many probes are allowed however few the items
 _GUESSES = 1 << 16  # made at a time, so that they stay in the cache
 _GROWTH = 3  # the factor in size, either way, that calls for a new plan
@@ -55,8 +55,8 @@ class Contents(NamedTuple):
     bound: int  # its callback, or 0
 
 
-def _named(arrays: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+def _sample_size(values: Blobs) -> int:
+    return min(_SAMPLE_ITEMS, 16 + _SAMPLE_BYTES * values.length // values.start(values.length))
 
 
 class Lsh(Index):
@@ -100,7 +100,7 @@ class Lsh(Index):
                 build.halt.check()
                 rows[start:end] = sketch.encode(values.span(start, end))
 
-            build.workers.spans(encode, first, last, _SAMPLE)
+            build.workers.spans(encode, first, last, _sample_size(values))
         self._publish(fit, runs, rows)
         if not self.outdated and last - self._surveyed >= max(last // 5, _FEWEST_SURVEYED):
             self._look_for_drift(fit.plan, values, alive, build)
@@ -115,7 +115,10 @@ class Lsh(Index):
             slots = np.arange(values.length)
         seen = survey(space, values, slots, slots, build)
         plan = make_plan(self._kind, space, seen, values.length, self.parameters)
-        family, sample = self._kind(space, plan.near, plan.width), values.take(some(slots, _SAMPLE))
+        family, sample = (
+            self._kind(space, plan.near, plan.width),
+            values.take(some(slots, _sample_size(values))),
+        )
         functions = family.draw(np.random.default_rng(0), plan.tables, plan.hashes, sample)
         return Fit(plan, family, functions, self.space.fit_sketch(sample))
 
@@ -199,10 +202,10 @@ class Lsh(Index):
             return {}
         fit, runs, _, rows, _ = self._contents
         arrays = {"plan": np.array(fit.plan), "drift": np.array([self._surveyed, self._drifted])}
-        arrays |= {f"functions_{name}": array for name, array in fit.functions.items()}
-        arrays |= {f"run_{i}": run.entries for i, run in enumerate(runs)}
+        arrays |= {f"functions.{name}": array for name, array in fit.functions.items()}
+        arrays |= {f"run.{i}": run.entries for i, run in enumerate(runs)}
         if fit.sketch is not None:
-            arrays |= {f"sketch_{name}": array for name, array in fit.sketch.arrays().items()}
+            arrays |= {f"sketch.{name}": array for name, array in fit.sketch.arrays().items()}
             arrays["rows"] = rows[: sum(run.length for run in runs)]
         return arrays
 
@@ -211,13 +214,13 @@ class Lsh(Index):
             return
         plan = Plan(*arrays["plan"][:3].astype(int).tolist(), *arrays["plan"][3:].tolist())
         family = self._kind(self.space.base, plan.near, plan.width)
-        sketch = self.space.restore_sketch(_named(arrays, "sketch_")) if "rows" in arrays else None
+        sketch = self.space.restore_sketch(under("sketch.", arrays)) if "rows" in arrays else None
         if sketch is not None:
             sketch.prepare(values.span(0, 1))  # loads its kernels before the first search
-        runs = [Run.of(arrays[f"run_{i}"]) for i in range(len(_named(arrays, "run_")))]
+        runs = [Run.of(arrays[f"run.{i}"]) for i in range(len(under("run.", arrays)))]
         self._surveyed, self._drifted = int(arrays["drift"][0]), bool(arrays["drift"][1])
         self._publish(
-            Fit(plan, family, _named(arrays, "functions_"), sketch), runs, arrays.get("rows", NO_ROWS)
+            Fit(plan, family, under("functions.", arrays), sketch), runs, arrays.get("rows", NO_ROWS)
         )
 
     @property

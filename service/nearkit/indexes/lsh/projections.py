@@ -11,9 +11,9 @@ from typing import ClassVar
 import numpy as np
 
 from nearkit.indexes.lsh.family import Family, Guesses, cost_of
-from nearkit.kernels.blobs import Blobs, locate
-from nearkit.kernels.jit import F32, F64, F32Rows, I32Rows, helper, inlined, kernel
-from nearkit.kernels.native import array_at
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import F32, F64, F32Rows, I32Rows, helper, kernel
+from nearkit.spaces.codes import widened
 from nearkit.spaces.sketch import Arrays
 from nearkit.spaces.space import Space
 
@@ -21,19 +21,6 @@ _LEVELS = 64
 _SPREADS = 2.0  # the levels of a hyperplane cover this many standard deviations of a projection
 _LARGEST = 1e18  # in bucket widths: sums stay finite in float32, however far off a value is
 _erf = np.vectorize(math.erf, otypes=[float])
-
-
-@inlined
-def _read(values: Blobs, i: int, out: F64) -> None:
-    address, size = locate(values, i)
-    if size == 8 * len(out):
-        wide = array_at(address, len(out), np.float64)
-        for d in range(len(out)):
-            out[d] = wide[d]
-    else:
-        narrow = array_at(address, len(out), np.float32)
-        for d in range(len(out)):
-            out[d] = narrow[d]
 
 
 @helper
@@ -67,7 +54,7 @@ def _guess_buckets(
     out: Guesses,
 ) -> None:
     for i in range(values.length):
-        _read(values, i, vector)
+        widened(values, i, False, vector)
         for d in range(len(vector)):
             vector[d] = min(max((vector[d] - center[d]) / width, -_LARGEST), _LARGEST)
         for h in range(len(sums)):
@@ -86,19 +73,12 @@ def _guess_sides(
     values: Blobs, directions: F32Rows, costs: F32Rows, vector: F64, sums: F32, out: Guesses
 ) -> None:
     for i in range(values.length):
-        _read(values, i, vector)
-        total = squared = 0.0
-        for d in range(len(vector)):
-            total += abs(vector[d])
-        for d in range(len(vector)):
-            vector[d] /= total or 1.0  # first, so that no square underflows
-            squared += vector[d] * vector[d]
+        widened(values, i, True, vector)
         for h in range(len(sums)):
             sums[h] = 0
         _project(vector, directions, sums)
-        scale = _LEVELS / _SPREADS / np.sqrt(squared or 1.0)
         for h in range(len(sums)):
-            level = int(min(abs(sums[h]) * scale, _LEVELS - 1))
+            level = int(min(_LEVELS - 1, abs(sums[h]) * (_LEVELS / _SPREADS))) % _LEVELS
             for choice in range(out.symbols.shape[1]):
                 out.symbols[i, choice, h] = (sums[h] > 0) ^ choice
                 out.costs[i, choice, h] = costs[level, choice]

@@ -1,4 +1,4 @@
-"""Families that sample a value: one of its bits for `hamming`, its least member for `jaccard` and `tanimoto`."""
+"""Families that sample a value: a bit for `hamming`, the least member for `jaccard` and `tanimoto`."""
 
 import math
 

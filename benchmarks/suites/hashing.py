@@ -1,0 +1,144 @@
+"""`lsh` at recall 0.9 against faiss's scan and datasketch's MinHash LSH."""
+
+import gc
+import heapq
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import faiss
+import numpy as np
+from datasketch import MinHash, MinHashLSH
+
+from benchmarks.harness import K, Table, against, dataset, loaded, recall, seconds
+
+RECALL = 0.9
+COLUMNS = ["index", "setting", "build CPU s", "answered", "recall", "distances", "queries/s", "lsh / peer"]
+ROWS, PERMUTATIONS = 3, 128  # of the bandings within datasketch's 128, three rows leave the fewest to rescore
+
+
+class Tuned(NamedTuple):
+    effort: int
+    answered: list[int]  # the queries that lsh answered, which alone are timed and scored
+    recall: float
+    distances: float
+
+
+def tune(collection: Any, queries: Sequence[Any], true: Sequence[np.ndarray]) -> Tuned:
+    """The least effort, in steps of a fifth, that reaches the recall."""
+    effort = 8
+    while True:
+        results = collection.search_batch(queries, k=K, effort=effort, explain=True)
+        plans = [result.explain for result in results]
+        answered = [q for q, plan in enumerate(plans) if plan["plan"] == "lsh"]
+        if len(answered) >= 0.9 * len(queries):
+            reached = recall([results.distances[q] for q in answered], [true[q] for q in answered])
+            if reached >= RECALL:
+                return Tuned(effort, answered, reached, np.mean([plans[q]["distances"] for q in answered]))
+        effort = round(effort * 1.2)
+
+
+def rate(search: Callable[[Any], object], queries: Sequence[Any]) -> float:
+    return len(queries) / seconds(lambda: [search(query) for query in queries])
+
+
+def lsh_row(tuned: Tuned, cpu_seconds: float, count: int) -> list[Any]:
+    return [
+        "lsh",
+        f"effort {tuned.effort}",
+        cpu_seconds,
+        len(tuned.answered) / count,
+        tuned.recall,
+        tuned.distances,
+    ]
+
+
+def fashion(quick: bool) -> Table:
+    data, table = dataset("fashion"), Table("`fashion`, l2, one query at a time", COLUMNS)
+    base, queries = data["base"][: 10_000 if quick else None], data["queries"][: 200 if quick else 1000]
+    with loaded(base, metric="l2", dim=base.shape[1], index="lsh") as (collection, cpu_seconds, _):
+        tuned = tune(collection, queries, collection.search_batch(queries, k=K, exact=True).distances)
+        ours = rate(lambda query: collection.search(query, k=K, effort=tuned.effort), queries[tuned.answered])
+    faiss.omp_set_num_threads(1)
+    peer = faiss.IndexFlatL2(base.shape[1])
+    peer.add(base)
+    theirs = rate(lambda query: peer.search(query[None], K), queries[:100])
+    table.add("faiss IndexFlat", None, None, 1.0, 1.0, len(base), theirs, None)
+    table.add(*lsh_row(tuned, cpu_seconds, len(queries)), ours, against(ours / theirs, least=10))
+    return table
+
+
+def trigrams(word: str) -> list[str]:
+    return [f"^{word}$"[i : i + 3] for i in range(len(word))]
+
+
+def rescored(query: list[str], candidates: Iterable[int], sets: list[frozenset[str]]) -> list[float]:
+    own = frozenset(query)
+    distances = [1 - (both := len(own & sets[i])) / (len(own) + len(sets[i]) - both) for i in candidates]
+    return heapq.nsmallest(K, distances)
+
+
+def signed(sets: Iterable[Iterable[str]], permutations: int) -> Iterator[MinHash]:
+    return MinHash.generator(
+        ([member.encode() for member in members] for members in sets), num_perm=permutations
+    )
+
+
+def fewest_bands(sets: list[frozenset[str]], queries: list[list[str]], true: Sequence[np.ndarray]) -> int:
+    """Worked out in NumPy, since building datasketch's index for each count would take minutes."""
+    signatures = np.array([minhash.hashvalues for minhash in signed([*queries, *sets], PERMUTATIONS)])
+    weights = np.random.default_rng(0).integers(1 << 63, size=ROWS, dtype=np.uint64)
+    candidates: list[set[int]] = [set() for _ in queries]
+    for bands in range(1, PERMUTATIONS // ROWS + 1):
+        keys = signatures[:, (bands - 1) * ROWS : bands * ROWS].astype(np.uint64) @ weights
+        for key, met in zip(keys, candidates, strict=False):
+            met.update(np.flatnonzero(keys[len(queries) :] == key).tolist())
+        if recall([rescored(*pair, sets) for pair in zip(queries, candidates, strict=True)], true) >= RECALL:
+            break
+    return max(bands, 2)
+
+
+@contextmanager
+def collector_off() -> Iterator[None]:
+    """datasketch's index is millions of Python sets, which the collector would walk again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def words(quick: bool) -> Table:
+    data, table = dataset("words"), Table("3-grams of `words`, jaccard, in batches", COLUMNS)
+    base = [trigrams(word) for word in data["base"][: 15_000 if quick else None]]
+    queries = [trigrams(word) for word in data["queries"][: 200 if quick else 1000]]
+    with loaded(base, metric="jaccard", index="lsh") as (collection, cpu_seconds, _):
+        true = collection.search_batch(queries, k=K, exact=True).distances
+        tuned = tune(collection, queries, true)
+        lsh_cells = lsh_row(tuned, cpu_seconds, len(queries))
+        queries, true = [queries[q] for q in tuned.answered], [true[q] for q in tuned.answered]
+        ours = len(queries) / seconds(lambda: collection.search_batch(queries, k=K, effort=tuned.effort))
+
+    sets = [frozenset(members) for members in base]
+    bands, start = fewest_bands(sets, queries[:200], true[:200]), time.process_time()
+    peer = MinHashLSH(num_perm=bands * ROWS, params=(bands, ROWS))
+    with collector_off():
+        for i, minhash in enumerate(signed(sets, bands * ROWS)):
+            peer.insert(i, minhash, check_duplication=False)
+        built = time.process_time() - start
+
+        def answers() -> list[list[float]]:
+            asked = zip(queries, signed(queries, bands * ROWS), strict=True)
+            return [rescored(query, peer.query(minhash), sets) for query, minhash in asked]
+
+        theirs = len(queries) / seconds(answers)
+        met = np.mean([len(peer.query(minhash)) for minhash in signed(queries, bands * ROWS)])
+        setting = f"{bands} bands of {ROWS}"
+        table.add("datasketch, rescored", setting, built, 1.0, recall(answers(), true), met, theirs, None)
+    table.add(*lsh_cells, ours, against(ours / theirs, least=10))
+    return table
+
+
+def run(quick: bool) -> list[Table]:
+    return [fashion(quick), words(quick)]
