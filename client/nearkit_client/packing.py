@@ -61,14 +61,19 @@ def encode_request(fields: dict[str, Any], numeric: bool = False) -> bytes:
     return _encode(fields | packed).encode("ascii")
 
 
-def unpack_reply(reply: Any) -> Any:
+def unpack_reply(reply: Any, in_value: bool = False) -> Any:
     if isinstance(reply, list):
-        return [unpack_reply(member) for member in reply]
+        return [unpack_reply(member, in_value) for member in reply]
     if not isinstance(reply, dict):
         return reply
     if reply.keys() == {"dtype", "shape", "data"} and str(reply["dtype"]) in _STORED_AS:
         return unpack(reply)
-    return {name: part if name in _USERS_JSON else unpack_reply(part) for name, part in reply.items()}
+    return {
+        name: part
+        if name in _USERS_JSON and not in_value
+        else unpack_reply(part, in_value or name == "value")
+        for name, part in reply.items()
+    }
 
 
 def answers_to_columns(answers: Answers) -> dict[str, Any]:
@@ -102,7 +107,7 @@ def answers_from_columns(columns: dict[str, Any]) -> Answers:
         exact=unpack(columns["exact"]),
         truncated=unpack_reply(columns.get("truncated")),
         payloads=columns["payloads"].encode().split(b"\n") if "payloads" in columns else None,
-        values=unpack_reply(columns.get("values")),
+        values=unpack_reply(columns.get("values"), in_value=True),
         witnesses=columns.get("witnesses"),
         groups=columns.get("groups"),
         explain=columns.get("explain"),
@@ -123,7 +128,7 @@ def answers_from_reply(reply: dict[str, Any]) -> Answers:
         exact=np.array([reply["exact"]]),
         truncated=np.array([reply["truncated"]]) if "truncated" in reply else None,
         payloads=column("payload"),
-        values=unpack_reply(column("value")),
+        values=unpack_reply(column("value"), in_value=True),
         witnesses=column("witness"),
         groups=column("group"),
         explain=[reply["explain"]] if "explain" in reply else None,

@@ -1,6 +1,8 @@
 """`nearkit serve`."""
 
+import importlib
 import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,6 +43,16 @@ def _names(flags: list[str] | None) -> tuple[str, ...]:
     return tuple(name.strip() for flag in flags or () for name in flag.split(",") if name.strip())
 
 
+def _import_metrics(modules: tuple[str, ...]) -> None:
+    if modules:
+        sys.path.append(os.getcwd())  # last, so that a stray file there can't stand in for a library
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except (ImportError, Invalid) as error:
+            raise Invalid(f"--metrics-module {module}: {error}") from None
+
+
 def serve(
     data: Annotated[Path, _flag("data", "The data directory.", file_okay=False)] = Path("nearkit-data"),
     host: Annotated[
@@ -66,6 +78,10 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, _flag("tls-cert", "A PEM certificate chain, to serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, _flag("tls-key", "The certificate's private key.")] = None,
+    metrics_module: Annotated[
+        list[str] | None,
+        _flag("metrics-module", "A Python module that registers your own metrics. Repeatable."),
+    ] = None,
     log_level: Annotated[LogLevel, _flag("log-level", "debug adds a line per request.")] = LogLevel.info,
 ) -> None:
     """Run the server. `NEARKIT_API_KEY` and `NEARKIT_READ_ONLY_API_KEY` set its keys."""
@@ -85,4 +101,5 @@ def serve(
     from nearkit.engine.database import Database
 
     logs.configure(options.log_level)  # opening the database may already have something to say
+    _import_metrics(_names(metrics_module))
     server.run(Database(data, threads), options)
