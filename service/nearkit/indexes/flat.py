@@ -44,7 +44,10 @@ class Flat(Index):
     def _use(self, sketch: Sketch | None, values: Blobs) -> None:
         if sketch is not None:
             sketch.prepare(values.span(0, min(1, values.length)))  # compiles it
-            self._bound, self._rows = sketch.bound, np.empty((0, sketch.width), np.uint8)
+            self._bounds, self._rows = (
+                (sketch.bound, sketch.bound_four),
+                np.empty((0, sketch.width), np.uint8),
+            )
         self._sketch = sketch
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
@@ -86,7 +89,7 @@ class Flat(Index):
             and task.matching > 2 * task.slots.shape[1] * (task.radius == np.inf)
         ):
             held = np.empty((min(n, _QUERIES_AT_ONCE), HELD + TILE), np.int64)
-            sieve = Sieve(self._bound, self._rows, self._sketch.prepare(task.queries), held)
+            sieve = Sieve(*self._bounds, self._rows, self._sketch.prepare(task.queries), held)
             for first_query in range(0, n, _QUERIES_AT_ONCE):
                 sift(task, sieve, first, sketched, first_query)
             first = sketched

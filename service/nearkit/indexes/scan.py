@@ -11,6 +11,7 @@ from nearkit.indexes.task import Task, consider
 from nearkit.kernels.blobs import fetch, locate
 from nearkit.kernels.jit import F32, I32, I64, U8, I64Rows, U8Rows, helper, inlined, kernel
 from nearkit.kernels.native import (
+    LINE,
     address_of,
     array_at,
     float_rank,
@@ -20,17 +21,21 @@ from nearkit.kernels.native import (
     trailing_zeros,
 )
 from nearkit.spaces.probe import aim, halted
-from nearkit.spaces.sketch import lower_bounds
+from nearkit.spaces.sketch import MOST_BOUNDED, lower_bounds
 
-TILE = 1024
+TILE = MOST_BOUNDED
 HELD = 4096  # the most candidates that a query holds back, beside one more tile of them
-_TILE_BYTES = 30 << 10
+_TILE_BYTES, _LONE_TILE_BYTES = (
+    30 << 10,
+    8 << 10,
+)  # a lone query waits on memory, so it fetches in small steps
 _VALUE_TILE_BYTES = 256 << 10  # larger, as each query is aimed anew for each tile
 _AHEAD = 4
 
 
 class Sieve(NamedTuple):
     bound: int
+    bound_four: int
     rows: U8Rows
     prepared: U8Rows
     held: I64Rows  # per query, candidates not yet measured: the bound's rank << 32 | slot
@@ -44,7 +49,7 @@ def _next_tile(allowed: U8, slot: int, last: int, tile: I32) -> tuple[int, int]:
         word = words[slot >> 6] & (-1 << (slot & 63))
         if word == -1 and slot + 64 <= last and size + 64 <= len(tile):
             for bit in range(64):
-                tile[np.uint64(size + bit)] = slot + bit
+                tile[size + bit] = slot + bit
             size += 64
             word = 0
         while word:
@@ -148,23 +153,29 @@ def sift(task: Task, sieve: Sieve, first: int, last: int, first_query: int) -> N
         sieve.rows.shape[1],
         task.slots.shape[1],
     )
-    room = max(16, min(TILE, _TILE_BYTES // width) // 16 * 16)
-    tile, bounds = array_at(stack_space(4096), room, np.int32), array_at(stack_space(4096), room, np.float32)
+    room = max(16, min(TILE, (_TILE_BYTES if queries > 1 else _LONE_TILE_BYTES) // width))
+    room &= -64 if room >= 64 else -16
+    tiles, bounds = stack_space(8192), array_at(stack_space(16384), (4, TILE), np.float32)
     counts, triggers = array_at(stack_space(1024), 128, np.int64), array_at(stack_space(1024), 128, np.int64)
     least_trigger = min(HELD, 16 * k + 64)
     for i in range(queries):
         counts[i], triggers[i] = 0, least_trigger
-    while first < last and not halted(task.probe):
-        size, first = _next_tile(task.allowed, first, last, tile)
-        if size and tile[size - 1] - tile[0] > size + size // 2:
-            for i in range(size):
-                prefetch_span(row_address(sieve.rows, tile[i]), min(width, 1024))
-        for i in range(queries if size else 0):
-            q, held = first_query + i, sieve.held[i]
-            lower_bounds(
-                sieve.bound, row_address(sieve.prepared, q), sieve.rows, address_of(tile), size, bounds
-            )
-            counts[i] = _hold(bounds, tile, size, task.horizons[q], held, counts[i])
+    grouped = queries & -4 if sieve.bound_four else 0
+    tile, coming = array_at(tiles, room, np.int32), array_at(tiles + 4096, room, np.int32)
+    coming_size, first = _next_tile(task.allowed, first, last, coming)
+    while coming_size and not halted(task.probe):
+        tile, coming, size = coming, tile, coming_size
+        coming_size, first = _next_tile(task.allowed, first, last, coming)
+        for i in range(coming_size if width >= LINE else 0):
+            prefetch_span(row_address(sieve.rows, coming[i]), min(width, 1024))
+        for i in range(queries):
+            q, held, bounded = first_query + i, sieve.held[i], bounds[i & 3 if i < grouped else 0]
+            if i >= grouped or i & 3 == 0:
+                bound = sieve.bound_four if i < grouped else sieve.bound
+                lower_bounds(
+                    bound, row_address(sieve.prepared, q), sieve.rows, address_of(tile), size, bounded
+                )
+            counts[i] = _hold(bounded, tile, size, task.horizons[q], held, counts[i])
             if counts[i] >= triggers[i]:
                 counts[i] = _measure_best(task, q, held, counts[i], k + k // 4 + 2)
                 if counts[i] > HELD * 3 // 4:

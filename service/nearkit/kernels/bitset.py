@@ -29,14 +29,14 @@ def size(bits: U8) -> int:
 
 @inlined
 def has(bits: U8, slot: int) -> int:
-    return bits[np.uint64(slot >> 3)] >> (slot & 7) & 1
+    return bits[slot >> 3] >> (slot & 7) & 1
 
 
 @inlined
 def add(bits: U8, slot: int) -> None:
-    bits[np.uint64(slot >> 3)] |= 1 << (slot & 7)
+    bits[slot >> 3] |= 1 << (slot & 7)
 
 
 @inlined
 def remove(bits: U8, slot: int) -> None:
-    bits[np.uint64(slot >> 3)] &= ~(1 << (slot & 7))
+    bits[slot >> 3] &= ~(1 << (slot & 7))

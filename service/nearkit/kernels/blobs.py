@@ -106,8 +106,8 @@ def locate(blobs: Blobs, i: int) -> tuple[int, int]:
     """The address and size of blob i."""
     if blobs.width:
         return address_of(blobs.data) + i * blobs.width, blobs.width
-    start = blobs.offsets[np.uint64(i)]
-    return address_of(blobs.data) + start, blobs.offsets[np.uint64(i + 1)] - start
+    start = blobs.offsets[i]
+    return address_of(blobs.data) + start, blobs.offsets[i + 1] - start
 
 
 @inlined

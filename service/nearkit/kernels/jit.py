@@ -19,6 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from nearkit.kernels.cache import KernelCache
+from nearkit.kernels.pipeline import Pipeline
 
 U8 = Annotated[np.ndarray, types.uint8[::1]]
 I32 = Annotated[np.ndarray, types.int32[::1]]
@@ -83,7 +84,7 @@ class Callback:
     def _compiled(self) -> CFunc:
         signature = _signature(self.function)
         options = {**_OPTIONS, "fastmath": _FAST}
-        compiled = CFunc(self.function, (signature.args, signature.return_type), {}, options)
+        compiled = CFunc(self.function, (signature.args, signature.return_type), {}, options, Pipeline)
         compiled._cache = KernelCache(self.function)
         compiled.compile()
         _KEPT.append(compiled)
@@ -101,11 +102,12 @@ _KEPT: list[CFunc] = []  # two threads may each compile a callback; neither addr
 def kernel(function: Function) -> Function:
     """Compiled code that Python calls, without the GIL."""
     options = {**_OPTIONS, "nopython": True, "nogil": True, "fastmath": _FAST, "no_cfunc_wrapper": True}
-    return Kernel(function, targetoptions=options)
+    return Kernel(function, targetoptions=options, pipeline_class=Pipeline)
 
 
 def _internal(function: Function, **options: Any) -> Function:
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+    options |= {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(pipeline_class=Pipeline, **options)(function)
 
 
 def helper(function: Function) -> Function:

@@ -84,20 +84,27 @@ def _totals(builder: ir.IRBuilder, sums: list[ir.Value]) -> ir.Value:
 
 
 def _summed(step: Callable[..., ir.Value]) -> Callable[..., None]:
-    """An intrinsic (query, four rows, bytes per row, out), by address, that writes each row's int32 sum."""
+    """An intrinsic (queries, four rows, bytes per row, outs) that writes four int32 sums per query.
+
+    The first, second and last are tuples of addresses.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        query, rows, size, out = args
-        sums = [cgutils.alloca_once_value(builder, constant(_SUMS, 0)) for _ in range(4)]
-        with cgutils.for_range_slice(builder, _I64(0), size, _I64(LANES)) as (at, _):
-            for total, row in zip(sums, cgutils.unpack_tuple(builder, rows), strict=True):
+        queries, rows, outs = (cgutils.unpack_tuple(builder, args[i]) for i in (0, 1, 3))
+        sums = [[cgutils.alloca_once_value(builder, constant(_SUMS, 0)) for _ in rows] for _ in queries]
+        with cgutils.for_range_slice(builder, _I64(0), args[2], _I64(LANES)) as (at, _):
+            for i, row in enumerate(rows):
                 codes = load(builder, _BYTES, row, at)
-                builder.store(step(builder, builder.load(total), builder.add(query, at), codes, size), total)
-        store(builder, _totals(builder, [builder.load(total) for total in sums]), out, _I64(0))
+                for query, totals in zip(queries, sums, strict=True):
+                    total = step(builder, builder.load(totals[i]), builder.add(query, at), codes, args[2])
+                    builder.store(total, totals[i])
+        for out, totals in zip(outs, sums, strict=True):
+            store(builder, _totals(builder, [builder.load(total) for total in totals]), out, _I64(0))
 
     @intrinsic
-    def summed(typing: Any, query: Any, rows: Any, size: Any, out: Any) -> Any:
-        return types.void(types.int64, types.UniTuple(types.int64, 4), types.int64, types.int64), emit
+    def summed(typing: Any, queries: Any, rows: Any, size: Any, outs: Any) -> Any:
+        each = types.UniTuple(types.int64, len(queries))
+        return types.void(each, types.UniTuple(types.int64, 4), types.int64, each), emit
 
     return summed
 

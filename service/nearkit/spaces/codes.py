@@ -4,15 +4,14 @@ A row holds (x − center) / scale in bytes, then the scale, the squared length 
 for, and their distance from the truth. Each row has its own scale, so drift only loosens the bound.
 """
 
-from typing import Any
-
 import numpy as np
 
 from nearkit.kernels.blobs import Blobs, locate
-from nearkit.kernels.jit import F64, U8Rows, callback, inlined, kernel
+from nearkit.kernels.jit import F32, F64, I32, F32Rows, U8Rows, callback, inlined, kernel
+from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import LINE, address_of, array_at, row_address, stack_space
 from nearkit.kernels.simd import LARGEST_WEIGHT, byte_products
-from nearkit.spaces.sketch import Arrays, Sketch
+from nearkit.spaces.sketch import MOST_BOUNDED, Arrays, Sketch
 
 DIFFERENCE, CHORD, PRODUCT = range(3)
 LEAST_DIM = 24  # a shorter vector is measured about as fast as it is bounded
@@ -20,6 +19,7 @@ LEAST_DIM = 24  # a shorter vector is measured about as fast as it is bounded
 _TRAILER = 12
 _BLOCK = 64
 _FLOAT32_ERROR = np.float32(1e-6)  # covers the few float32 steps from the sums to the bound
+_SHRINK = np.float32(1 - 2e-6)
 _UNDERFLOW = np.float32(1e-36)
 # A query's row starts with a line of these, as float64.
 _SCALE, _SQUARED, _ERROR, _BIAS, _OFFSET, _WIDTH, _SUMMED, _KIND = range(8)
@@ -96,47 +96,73 @@ def _prepare(queries: Blobs, kind: int, center: F64, width: int, vector: F64, ro
 
 
 @inlined
-def _finish(facts: F64, sums: Any, trailers: Any, out: Any) -> None:
+def _finish(facts: F64, sums: I32, trailers: F32Rows, out: F32) -> None:
     scale, squared, error = np.float32(facts[_SCALE]), np.float32(facts[_SQUARED]), np.float32(facts[_ERROR])
     bias, offset = np.int32(facts[_BIAS]), np.float32(facts[_OFFSET])
     if facts[_KIND] == PRODUCT:
         length = np.sqrt(squared)
         for i in range(len(out)):
-            product = np.float32(np.int32(sums[i] - bias)) * (scale * trailers[4 * i + 1])
-            doubt = np.sqrt(trailers[4 * i + 2]) * (error + _FLOAT32_ERROR * length)
-            out[i] = -product - offset - doubt - trailers[4 * i + 3] * (length + error) - _UNDERFLOW
+            product = np.float32(np.int32(sums[i] - bias)) * (scale * trailers[0, i])
+            doubt = np.sqrt(trailers[1, i]) * (error + _FLOAT32_ERROR * length)
+            out[i] = -product - offset - doubt - trailers[2, i] * (length + error) - _UNDERFLOW
     else:
         error += _FLOAT32_ERROR if facts[_KIND] == CHORD else np.float32(0)
         for i in range(len(out)):
-            product = np.float32(np.int32(sums[i] - bias)) * (scale * trailers[4 * i + 1])
-            gap = (squared + trailers[4 * i + 2]) * (np.float32(1) - 2 * _FLOAT32_ERROR) - (product + product)
-            out[i] = np.sqrt(abs(np.float32(gap))) * np.float32(gap > _UNDERFLOW) - (
-                error + trailers[4 * i + 3]
-            )
+            product = np.float32(np.int32(sums[i] - bias)) * (scale * trailers[0, i])
+            gap = (squared + trailers[1, i]) * _SHRINK - (product + product)
+            out[i] = np.sqrt(gap if gap > _UNDERFLOW else np.float32(0)) - (error + trailers[2, i])
+
+
+@inlined
+def _bound_block(query: int, queries: int, rows: int, slots: I32, out: int) -> None:
+    facts = array_at(query, 8, np.float64)
+    width, summed, last = int(facts[_WIDTH]), int(facts[_SUMMED]), len(slots) - 1
+    sums, trailers, step = (
+        stack_space(1024),
+        array_at(stack_space(768), (3, _BLOCK), np.float32),
+        LINE + summed,
+    )
+    for i in range(0, len(slots), 4):
+        four = (
+            rows + slots[i] * width,
+            rows + slots[min(i + 1, last)] * width,
+            rows + slots[min(i + 2, last)] * width,
+            rows + slots[min(i + 3, last)] * width,
+        )
+        codes, at = query + LINE, sums + 4 * i
+        if queries == 1:
+            byte_products((codes,), four, summed, (at,))
+        else:
+            each = (codes, codes + step, codes + 2 * step, codes + 3 * step)
+            byte_products(each, four, summed, (at, at + 256, at + 512, at + 768))
+        for j in range(4):
+            for field in range(3):
+                trailers[field, i + j] = array_at(four[j] + width - _TRAILER, 3, np.float32)[field]
+    for q in range(queries):
+        bounds = array_at(out + 4 * MOST_BOUNDED * q, len(slots), np.float32)
+        _finish(
+            array_at(query + q * step, 8, np.float64),
+            array_at(sums + 256 * q, _BLOCK, np.int32),
+            trailers,
+            bounds,
+        )
 
 
 @callback
-def _bound(query: int, rows: int, slots_at: int, count: int, out: int) -> int:
-    facts, slots = array_at(query, 8, np.float64), array_at(slots_at, count, np.int32)
-    width, summed = int(facts[_WIDTH]), int(facts[_SUMMED])
-    sums_at, trailers_at = stack_space(256), stack_space(1024)
-    trailers = array_at(trailers_at, _BLOCK, np.complex128)  # a row's last 16 bytes, moved as one
-    for first in range(0, count, _BLOCK):
-        size = min(_BLOCK, count - first)
-        last = first + size - 1
-        for i in range(0, size, 4):
-            a, b = rows + slots[first + i] * width, rows + slots[min(first + i + 1, last)] * width
-            c, d = (
-                rows + slots[min(first + i + 2, last)] * width,
-                rows + slots[min(first + i + 3, last)] * width,
-            )
-            byte_products(query + LINE, (a, b, c, d), summed, sums_at + 4 * i)
-            trailers[i] = array_at(a + width - 16, 1, np.complex128)[0]
-            trailers[i + 1] = array_at(b + width - 16, 1, np.complex128)[0]
-            trailers[i + 2] = array_at(c + width - 16, 1, np.complex128)[0]
-            trailers[i + 3] = array_at(d + width - 16, 1, np.complex128)[0]
-        sums, bounds = array_at(sums_at, size, np.int32), array_at(out + 4 * first, size, np.float32)
-        _finish(facts, sums, array_at(trailers_at, 4 * size, np.float32), bounds)
+def _bound(query: int, rows: int, slots: int, count: int, out: int) -> int:
+    for at in range(0, count, _BLOCK):
+        _bound_block(
+            query, 1, rows, array_at(slots + 4 * at, min(_BLOCK, count - at), np.int32), out + 4 * at
+        )
+    return 0
+
+
+@callback
+def _bound_four(query: int, rows: int, slots: int, count: int, out: int) -> int:
+    for at in range(0, count, _BLOCK):
+        _bound_block(
+            query, 4, rows, array_at(slots + 4 * at, min(_BLOCK, count - at), np.int32), out + 4 * at
+        )
     return 0
 
 
@@ -156,8 +182,11 @@ class ByteCodes(Sketch):
 
     @property
     def bound(self) -> int:
-        _prepare.load()  # type: ignore[attr-defined]
         return _bound.address
+
+    @property
+    def bound_four(self) -> int:
+        return _bound_four.address
 
     def encode(self, values: Blobs) -> U8Rows:
         rows = np.zeros((values.length, self.width), np.uint8)
@@ -165,7 +194,8 @@ class ByteCodes(Sketch):
         return rows
 
     def prepare(self, queries: Blobs) -> U8Rows:
-        rows = np.zeros((queries.length, LINE + self._summed), np.uint8)
+        shape = (queries.length, LINE + self._summed)
+        rows = zeros(shape, np.uint8) if queries.length > 1 else np.zeros(shape, np.uint8)
         _prepare(queries, self._kind, self._center, self.width, np.empty_like(self._center), rows)
         return rows
 

@@ -10,6 +10,7 @@ from nearkit.kernels.jit import F32, U8Rows, inlined
 from nearkit.kernels.native import address_of, function_at
 
 Arrays = dict[str, np.ndarray]
+MOST_BOUNDED = 1024  # slots in one call of `bound_four`
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
@@ -30,6 +31,11 @@ class Sketch(ABC):
         For each of `count` int32 slots it writes a float32 to `out`, rounded down, that the inner
         distance from the query to the item in that row of the items is not below.
         """
+
+    @property
+    def bound_four(self) -> int:
+        """The same for four query rows in a run, written MOST_BOUNDED places apart; 0 if no faster."""
+        return 0
 
     @abstractmethod
     def encode(self, values: Blobs) -> U8Rows:

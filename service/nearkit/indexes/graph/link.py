@@ -35,7 +35,7 @@ def keep_diverse(web: Web, probe: int, keys: I64, limit: int, row: I32) -> None:
         left = 0
         for i in range(count - 1):
             distance = distances[i + 1]
-            nodes[np.uint64(left)], distances[np.uint64(left)] = nodes[i + 1], distance
+            nodes[left], distances[left] = nodes[i + 1], distance
             left += gaps[i] * slack >= distance * 16
         count = left
     for column in range(kept + 1, DEGREE):

@@ -54,12 +54,12 @@ def _gather(web: Web, lane: I64, seen_at: int, trail_at: int) -> None:
         if node < 0:
             break
         at, bit = np.uint32(node) >> np.uint32(5), np.uint32(1 << (node & 31))
-        word = seen[np.uint64(at)]
-        trail[np.uint64(count)] = node
+        word = seen[at]
+        trail[count] = node
         count += word & bit == 0
-        seen[np.uint64(at)] = word | bit
+        seen[at] = word | bit
     for i in range(lane[_GATHERED], count):
-        fetch_node(web, trail[np.uint64(i)])
+        fetch_node(web, trail[i])
     lane[_GATHERED], lane[_ROW] = count, 0
 
 
@@ -68,7 +68,7 @@ def _advance(web: Web, probe: int, lane: I64, trail_at: int, beam: Beam, alone: 
     """Score the gathered nodes, and choose the next to expand, if there is one."""
     first, count, pool = trail_at + 4 * lane[_SCORED], lane[_GATHERED] - lane[_SCORED], lane[_POOL]
     keys, nodes = array_at(pool, beam.size, np.int64), array_at(first, count, np.int32)
-    worst = keys[np.uint64(beam.size - 1)]
+    worst = keys[beam.size - 1]
     score(
         web,
         probe,
@@ -81,7 +81,7 @@ def _advance(web: Web, probe: int, lane: I64, trail_at: int, beam: Beam, alone: 
     distances, better, found = array_at(space, count, np.int32), array_at(space + 512, _SPARE, np.int64), 0
     for i in range(count):
         key = key_of(distances[i], nodes[i])
-        better[np.uint64(found)] = key
+        better[found] = key
         found += key < worst
     cursor = lane[_CURSOR]
     for i in range(found):
@@ -91,8 +91,8 @@ def _advance(web: Web, probe: int, lane: I64, trail_at: int, beam: Beam, alone: 
     lane[_SCORED], lane[_CURSOR] = lane[_GATHERED], first_unexpanded(pool, cursor, beam.width)
     if lane[_CURSOR] >= beam.width:
         return False
-    key = keys[np.uint64(lane[_CURSOR])]
-    keys[np.uint64(lane[_CURSOR])] = key | 1
+    key = keys[lane[_CURSOR]]
+    keys[lane[_CURSOR]] = key | 1
     lane[_ROW], lane[_ROW_SIZE] = row_address(web.links, node_of(key)), DEGREE
     fetch_links(web, node_of(key))
     return True
@@ -121,7 +121,7 @@ def _forget(seen_at: int, seen_bytes: int, trail_at: int, count: int) -> None:
             seen[i] = 0
     else:
         for i in range(count):
-            seen[np.uint64(trail[i] >> 5)] = 0
+            seen[trail[i] >> 5] = 0
 
 
 @kernel

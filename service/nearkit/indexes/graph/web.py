@@ -71,13 +71,13 @@ def score(web: Web, probe: int, query: int, nodes: int, count: int, cutoff: floa
     if web.kind == VALUES:
         _measure(web.values, probe, array_at(nodes, count, np.int32), cutoff, array_at(out, count, np.int32))
         return
-    listed[np.uint64(count)] = listed[np.uint64(count + 1)] = listed[np.uint64(count + 2)] = 0
+    listed[count] = listed[count + 1] = listed[count + 2] = 0
     codes, size = web.codes, web.codes.shape[1]
     for i in range(0, count, 4):
         four = array_at(nodes + 4 * i, 4, np.int32)
         a, b = row_address(codes, four[0]), row_address(codes, four[1])
         c, d = row_address(codes, four[2]), row_address(codes, four[3])
         if web.kind == NIBBLES:
-            nibble_distances(query, (a, b, c, d), size, out + 4 * i)
+            nibble_distances((query,), (a, b, c, d), size, (out + 4 * i,))
         else:
-            byte_distances(query, (a, b, c, d), size, out + 4 * i)
+            byte_distances((query,), (a, b, c, d), size, (out + 4 * i,))
