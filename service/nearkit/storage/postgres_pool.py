@@ -93,7 +93,8 @@ class Pool:
         """One consistent state, for as long as the reader takes."""
         begin = (
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0;"
-            "SET LOCAL idle_in_transaction_session_timeout = 0"
+            "SET LOCAL idle_in_transaction_session_timeout = 0;"
+            "SET LOCAL enable_sort = off"  # rows flow at once in an index's order, where a sort would stall
         )
         with self._opened(begin) as (db, _):
             yield db

@@ -27,12 +27,10 @@ _AMEND = (
     "FROM {given} WHERE item.id = given.column2 AND item.value_seq <> 0"
 )
 AMEND = {UPDATED: _AMEND % "", DELETED: _AMEND % ", value_seq = 0, value = NULL"}
-# A reader from 0 has nothing to delete, and no reader needs a value that it has.
 READ = (
     "SELECT seq, id, payload_sum, payload, value_seq, value_sum, "
     "CASE WHEN value_seq > {since:d} THEN value END FROM {items} WHERE seq > {since:d} "
-    "AND ({since:d} > 0 OR value_seq <> 0) AND ({shard.of:d} = 1 OR spread % {shard.of:d} = {shard.number:d}) "
-    "ORDER BY seq"
+    "AND ({shard.of:d} = 1 OR spread % {shard.of:d} = {shard.number:d}) ORDER BY seq"
 )
 OLDEST_TOMBSTONES = (
     "SELECT max(seq) FROM (SELECT seq FROM {items} WHERE value_seq = 0 AND seq <= {through:d} "
@@ -111,6 +109,8 @@ def _sums(blobs: Sequence[bytes | memoryview], seeds: np.ndarray) -> list[int]:
 def _checked(name: str, page: list[Sequence[Any]], since: int) -> Changes:
     numbers, ids, payload_sums, payloads, value_numbers, value_sums, values = zip(*page, strict=True)
     seqs, value_seqs = (np.array(of).astype(np.int64, casting="safe") for of in (numbers, value_numbers))
+    if (np.diff(seqs) <= 0).any():
+        raise damaged(name, "its rows are out of order")
     hashes = _hashes(ids)
     kinds = np.select([value_seqs == seqs, value_seqs == 0], [UPSERTED, DELETED], UPDATED)
     _compare(name, "payload", ids, _sums(payloads, hashes + 3 * seqs + kinds), list(payload_sums))
@@ -118,7 +118,7 @@ def _checked(name: str, page: list[Sequence[Any]], since: int) -> Changes:
     new = value_seqs > since
     fresh, updated, deleted = new.tolist(), (~new & (kinds != DELETED)).tolist(), (kinds == DELETED).tolist()
     changes = Changes(
-        deleted=list(compress(ids, deleted)),
+        deleted=list(compress(ids, deleted)) if since else [],
         ids=list(compress(ids, fresh)),
         values=list(compress(values, fresh)),
         payloads=list(compress(payloads, fresh)),

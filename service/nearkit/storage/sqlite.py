@@ -5,9 +5,9 @@ import secrets
 import sqlite3
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,13 @@ from nearkit.storage.record import (
     taken,
 )
 from nearkit.storage.sqlite_file import State, faults
-from nearkit_client.errors import Unavailable
+from nearkit_client.errors import DiskFull, Unavailable
 
 SUFFIX = ".sqlite"
 IDLE_CONNECTIONS = 48  # of three file descriptors each
 # Python gives up the GIL around each statement, and may wait milliseconds to have it back.
 STATEMENT_ROWS = 128
+RECOUNT_RATIO = 100  # reading a row costs about as much as counting this many
 
 _WRITE = {
     rows.UPSERTED: f"REPLACE INTO items ({rows.UPSERT_COLUMNS}) VALUES {{}}",
@@ -47,8 +48,13 @@ class SqliteRecord(Record):
         self._reclaiming = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._committed: State | None = None  # None when only the file knows
+        self._next: State  # within a transaction, what it will commit
         self._closed = self._dropped = False
-        self.identity = self._state().identity
+        try:
+            self._committed = self._state()
+        except DiskFull:  # a collection with a current snapshot can still be searched
+            self._committed = sqlite_file.read_state_without_room(path, name)
+        self.identity = self._committed.identity
 
     def head(self) -> Head:
         state = self._state()
@@ -76,7 +82,8 @@ class SqliteRecord(Record):
         with self._reading() as (db, state):
             rows.check_not_behind(since, state.seq, state.purged)
             found = db.execute(rows.READ.format(items="items", since=since, shard=shard))
-            for page in rows.pages(self._name, found, since):
+            counted = self._counted(db, found, since, state.seq) if shard == WHOLE else found
+            for page in rows.pages(self._name, counted, since):
                 yield page, state.seq
 
     def reclaim(self, through: int) -> None:
@@ -157,7 +164,6 @@ class SqliteRecord(Record):
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """Within it, `_next` is the state that will be committed."""
         with self._connection() as (db, state):
             self._next = state
             db.execute("BEGIN IMMEDIATE")
@@ -181,6 +187,18 @@ class SqliteRecord(Record):
                 db.execute("BEGIN")
                 state = sqlite_file.read_state(db, self._name)
             yield db, state
+
+    def _counted(self, db: sqlite3.Connection, found: Iterable[Any], since: int, seq: int) -> Iterator[Any]:
+        """A damaged page can hide whole rows, which no checksum of a row reveals, but the index does."""
+        count = 0
+        for row in found:
+            count += 1
+            yield row
+        # With a row for each change none is hidden; and a short read must not cost a pass over the index.
+        if count != seq - since and (seq - since) * RECOUNT_RATIO >= seq:
+            recount = "SELECT count(*) FROM items INDEXED BY sqlite_autoindex_items_1 WHERE +seq > ?"
+            if db.execute(recount, [since]).fetchone()[0] != count:
+                raise damaged(self._name, "its table and its index of ids disagree")
 
     def _purge_some(self, through: int) -> bool:
         with self._transaction() as db:
@@ -208,13 +226,14 @@ class SqliteRecord(Record):
 
 
 def _apply(db: sqlite3.Connection, write: rows.Write) -> None:
-    width = len(write.columns)
-    cells = list(chain.from_iterable(zip(*write.columns, strict=True)))
-    step = STATEMENT_ROWS * width
-    whole = len(cells) - len(cells) % step
-    for groups in ([cells[at : at + step] for at in range(0, whole, step)], [cells[whole:]]):
-        if groups and groups[0]:
-            places = ",".join([f"({','.join('?' * width)})"] * (len(groups[0]) // width))
+    # sqlite3 binds a bytearray at once, but for any other buffer first looks for an adapter, at more cost.
+    columns = [column if isinstance(column[0], int) else map(bytearray, column) for column in write.columns]
+    cells, width = chain.from_iterable(zip(*columns, strict=True)), len(columns)
+    whole, rest = divmod(len(write.columns[0]), STATEMENT_ROWS)
+    for statements, height in ((whole, STATEMENT_ROWS), (1, rest)):
+        if statements and height:
+            places = ",".join([f"({','.join('?' * width)})"] * height)
+            groups = (list(islice(cells, height * width)) for _ in range(statements))
             db.executemany(_WRITE[write.kind].format(places), groups)
 
 

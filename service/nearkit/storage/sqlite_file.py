@@ -114,6 +114,13 @@ def read_state(db: sqlite3.Connection, name: str) -> State:
     raise damaged(name, "its settings fail their checksum")
 
 
+def read_state_without_room(path: Path, name: str) -> State:
+    """A connection that shares with no other keeps the log's index in memory, so it needs no disk."""
+    with faults(name, path.parent), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as db:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return read_state(db, name)
+
+
 def write_state(db: sqlite3.Connection, state: State) -> None:
     db.execute(
         f"REPLACE INTO state (rowid, {', '.join(State._fields)}, checksum) VALUES (1, ?, ?, ?, ?, ?, ?)",
@@ -153,7 +160,8 @@ def _meaning(error: sqlite3.Error | OSError, name: str, directory: Path) -> Near
         reason, code = str(error), error.sqlite_errorcode
         if code & 0xFF in _DAMAGE:
             return damaged(name, reason)
-        full = code in _NO_ROOM or (code & 0xFF in _CANNOT_GROW and _nearly_full(directory))
+        full = code in (*_NO_ROOM, sqlite3.SQLITE_IOERR_SHMSIZE)
+        full = full or (code & 0xFF in _CANNOT_GROW and _nearly_full(directory))
     if full:
         return DiskFull(
             f"collection {name!r}: the disk is full or takes no more writes ({reason}), and nothing was "
