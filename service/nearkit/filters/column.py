@@ -44,8 +44,8 @@ class Column(NamedTuple):
         mask = np.empty(length, bool)
         if min(matches, len(table) - matches) <= _FEW:
             inverted = matches > _FEW
-            few = np.flatnonzero(~table if inverted else table).tolist()
-            _compare_each(firsts, *few, *[-1] * (_FEW - len(few)), bool(inverted), mask.view(np.uint8))
+            a, b, c, d, *_ = np.flatnonzero(~table if inverted else table).tolist() + [-1] * _FEW
+            _compare_each(firsts, a, b, c, d, bool(inverted), mask.view(np.uint8))
         else:
             _look_up(table.view(np.uint8), firsts, mask.view(np.uint8))
         if self.further_count:

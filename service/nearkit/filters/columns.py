@@ -1,5 +1,6 @@
 """Filters and groups over a generation's items, from columns built when a field is first used."""
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -50,7 +51,12 @@ class Columns:
 
     def mask(self, filter: Filter, rows: Rows) -> np.ndarray:
         """For each slot, whether its item matches; anything for a dead slot. The caller may change it."""
-        return self._by_slot(filter.condition, rows)
+
+        @functools.cache  # held until the end, so that a wide filter cannot push out its own columns
+        def column_of(path: str, compound: bool) -> Column:
+            return self._column(path, COMPOUNDS if compound else SCALARS, rows.payloads)
+
+        return _by_slot(filter.condition, rows, column_of)
 
     def groups(self, path: str, rows: Rows) -> np.ndarray:
         """For each slot, a code that is equal for equal values at the path; -1 where missing or null."""
@@ -60,27 +66,6 @@ class Columns:
         groups = codes.astype(np.int64)
         groups[looked_up(found.vocabulary.among([ABSENT, NULL]), codes)] = -1
         return groups
-
-    def _by_slot(self, condition: Condition, rows: Rows) -> np.ndarray:
-        length = rows.ids.length
-        if all(path != ID for path, _ in condition.columns):
-            mask = self._by_version(condition, rows.payloads)
-            return mask[:length] if rows.versions is None else looked_up(mask, rows.versions[:length])
-        if isinstance(condition, Among):
-            return by_id.ids_among(condition, rows.ids, rows.find)
-        if isinstance(condition, Beyond):
-            return by_id.ids_beyond(condition, rows.ids)
-        return _combined(condition, lambda part: self._by_slot(part, rows), length)
-
-    def _by_version(self, condition: Condition, payloads: Blobs) -> np.ndarray:
-        if len(condition.columns) == 1:
-            ((path, compound),) = condition.columns
-            found = self._column(path, COMPOUNDS if compound else SCALARS, payloads)
-            # With one value per payload, all that is asked of a field can be decided per code.
-            if not found.further_count or not isinstance(condition, Connective):
-                return found.holders(_by_code(condition, found.vocabulary), payloads.length)
-        assert isinstance(condition, Connective)
-        return _combined(condition, lambda part: self._by_version(part, payloads), payloads.length)
 
     def _column(self, path: str, taking: int, payloads: Blobs) -> Column:
         key = path, taking
@@ -107,6 +92,28 @@ class Columns:
                 shelf.counted_bytes = size
             while self.memory_bytes > budget and len(self._shelves) > 1:
                 self.memory_bytes -= self._shelves.popitem(last=False)[1].counted_bytes
+
+
+def _by_slot(condition: Condition, rows: Rows, column_of: Callable[[str, bool], Column]) -> np.ndarray:
+    length = rows.ids.length
+    if all(path != ID for path, _ in condition.columns):
+        mask = _by_version(condition, rows.payloads.length, column_of)
+        return mask[:length] if rows.versions is None else looked_up(mask, rows.versions[:length])
+    if isinstance(condition, Among):
+        return by_id.ids_among(condition, rows.ids, rows.find)
+    if isinstance(condition, Beyond):
+        return by_id.ids_beyond(condition, rows.ids)
+    return _combined(condition, lambda part: _by_slot(part, rows, column_of), length)
+
+
+def _by_version(condition: Condition, length: int, column_of: Callable[[str, bool], Column]) -> np.ndarray:
+    if len(condition.columns) == 1:
+        found = column_of(*next(iter(condition.columns)))
+        # With one value per payload, all that is asked of a field can be decided per code.
+        if not found.further_count or not isinstance(condition, Connective):
+            return found.holders(_by_code(condition, found.vocabulary), length)
+    assert isinstance(condition, Connective)
+    return _combined(condition, lambda part: _by_version(part, length, column_of), length)
 
 
 def _by_code(condition: Condition, known: vocabulary.Vocabulary) -> np.ndarray:

@@ -190,7 +190,7 @@ def _encode(payload: dict[str, Any] | None) -> bytes:
         raise Flaw(
             f"is {len(text):,} bytes as JSON; the limit on a payload is {limits.PAYLOAD_BYTES:,} (1 MiB)"
         )
-    return text
+    return bytes(memoryview(text))  # orjson's own result holds on to a buffer of 4 KB or more
 
 
 def _refuse_overlap(paths: list[str]) -> None:
