@@ -7,9 +7,12 @@ import typer
 
 from nearkit.cli.session import Name, Session, with_session
 from nearkit.cli.terminal import items, print_table, say, size, space_of
+from nearkit_client.errors import Unavailable
 
 
 def _summary(info: dict[str, Any]) -> list[Any]:
+    if "count" not in info:
+        return [info["name"], f"can't be opened: {info['error']}"]
     counts = f"{info['count']:,}", size(info["memory_bytes"]), size(info["disk_bytes"])
     return [info["name"], space_of(info), info["active_index"], *counts]
 
@@ -51,9 +54,12 @@ def drop(
     """Delete a collection and all its items."""
     with session.open() as db:
         if not yes:
-            count = db[name].info()["count"]
+            try:
+                contents = f"its {items(db[name].info()['count'])}"
+            except Unavailable:
+                contents = "whatever it holds"  # a damaged collection can be dropped too
             if not sys.stdin.isatty():
-                raise typer.BadParameter(f"add --yes to drop {name} and its {items(count)}")
-            typer.confirm(f"Drop {name} and its {items(count)}?", abort=True, err=True)
+                raise typer.BadParameter(f"add --yes to drop {name} and {contents}")
+            typer.confirm(f"Drop {name} and {contents}?", abort=True, err=True)
         db.drop(name)
     session.report({"dropped": name}, lambda: say(f"Dropped {name}."))
