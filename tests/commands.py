@@ -42,7 +42,10 @@ class Commands:
         """{id: (value, payload)}, with arrays as lists."""
         with self.open() as db:
             return {
-                item.id: (item.value.tolist() if isinstance(item.value, np.ndarray) else item.value, item.payload)
+                item.id: (
+                    item.value.tolist() if isinstance(item.value, np.ndarray) else item.value,
+                    item.payload,
+                )
                 for item in db[name].items(include=["value", "payload"])
             }
 

@@ -23,7 +23,9 @@ def run(*arguments, python=(), **variables):
 def points(cli):
     with cli.open() as db:
         payloads = [{"n": 0}, {"n": 1}, {"n": 2}, {"n": 3}]
-        db.create("c", metric="l2", dim=2).upsert([7, "7", "8", "x"], [[0, 0], [3, 4], [-1, 0], [9, 9]], payloads)
+        db.create("c", metric="l2", dim=2).upsert(
+            [7, "7", "8", "x"], [[0, 0], [3, 4], [-1, 0], [9, 9]], payloads
+        )
     return cli
 
 
@@ -36,7 +38,9 @@ def test_search_by_value(points, query, monkeypatch):
     assert [(hit["id"], hit["distance"]) for hit in reply["hits"]] == [("7", 4), (7, pytest.approx(17**0.5))]
 
 
-@pytest.mark.parametrize(("id", "others"), [("7", {"7", "8", "x"}), ('"7"', {7, "8", "x"}), ("8", {7, "7", "x"})])
+@pytest.mark.parametrize(
+    ("id", "others"), [("7", {"7", "8", "x"}), ('"7"', {7, "8", "x"}), ("8", {7, "7", "x"})]
+)
 def test_search_by_id(points, id, others):
     assert {hit["id"] for hit in points.json("search", "c", "--id", id)["hits"]} == others
 

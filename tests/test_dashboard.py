@@ -38,7 +38,10 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("data"), env={"NEARKIT_API_KEY": KEY}) as server, server.client() as db:
+    with (
+        Server(tmp_path_factory.mktemp("data"), env={"NEARKIT_API_KEY": KEY}) as server,
+        server.client() as db,
+    ):
         db.create("shapes", **demo_data.COLLECTIONS["shapes"][0]).upsert(*demo_data.shapes(80))
         tilted = SHEET @ np.linalg.qr(RNG.normal(size=(6, 2)))[0].T
         db.create("sheet", metric="l2", dim=6).upsert(range(60), tilted, [{"odd": n % 2} for n in range(60)])
@@ -124,7 +127,9 @@ def test_long_ids_stay_exact_and_text_stays_text(visit):
 def test_the_map_keeps_distances_and_works_by_keyboard(visit):
     page = visit("/#sheet")
     expect(page.locator(".dot")).to_have_count(60)
-    drawn = np.array(page.locator(".dot").evaluate_all("dots => dots.map(d => [d.cx, d.cy].map(a => a.baseVal.value))"))
+    drawn = np.array(
+        page.locator(".dot").evaluate_all("dots => dots.map(d => [d.cx, d.cy].map(a => a.baseVal.value))")
+    )
     assert np.corrcoef(np.sort(pdist(drawn)), np.sort(pdist(SHEET)))[0, 1] > 0.999
     page.locator(".map").focus()
     for key in ("ArrowLeft", "ArrowRight", "Enter"):

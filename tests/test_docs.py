@@ -23,7 +23,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ADDRESS = "http://127.0.0.1:7878"
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w*)\n(.*?)^```$", re.M | re.S)
 RUN_IN_SHELL = re.compile(r"^(curl|nearkit (import|export|search|list|info|drop)) ", re.M)
-NOT_RUN = re.compile(r"^(\w+=\S* )*(pip|uv|git|cd|make|docker|python3? -m venv|source|nearkit (serve|demo))\b.*\n", re.M)
+NOT_RUN = re.compile(
+    r"^(\w+=\S* )*(pip|uv|git|cd|make|docker|python3? -m venv|source|nearkit (serve|demo))\b.*\n", re.M
+)
 SHELL_PRELUDE = f"""set -eo pipefail
 nearkit() {{ "{sys.executable}" -m nearkit "$@"; }}
 curl() {{ command curl --silent --show-error --fail-with-body --noproxy '*' "$@"; }}
@@ -52,7 +54,9 @@ def script_of(page):
 
 def run(script, folder, **variables):
     command, environment = [sys.executable, str(script)], clean_environment(**variables)
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=2 * PATIENCE)
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=2 * PATIENCE
+    )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
 

@@ -48,7 +48,9 @@ def test_an_export_reads_back_equal(cli, metric, set_distance):
     settings, point = POINTS[metric]
     values = [[point() for _ in range(1 + n % 3)] if set_distance else point() for n in range(len(IDS))]
     with cli.open() as db:
-        db.create("c", **{"metric": metric, "set_distance": set_distance} | settings).upsert(IDS, values, PAYLOADS)
+        db.create("c", **{"metric": metric, "set_distance": set_distance} | settings).upsert(
+            IDS, values, PAYLOADS
+        )
     assert cli.json("export", "c", cli.folder / "f.parquet")["exported"] == len(IDS)
     cli.json("import", "parquet", cli.folder / "f.parquet")
     advice = shlex.split(cli("export", "c", cli.folder / "f.jsonl").err.split("nearkit import c")[1])
@@ -61,7 +63,9 @@ def test_an_export_reads_back_equal(cli, metric, set_distance):
 @pytest.fixture
 def filled(cli):
     with cli.open() as db:
-        db.create("c", metric="l2", dim=6).upsert(range(500), np.ones((500, 6)), [{"n": n} for n in range(500)])
+        db.create("c", metric="l2", dim=6).upsert(
+            range(500), np.ones((500, 6)), [{"n": n} for n in range(500)]
+        )
     return cli
 
 

@@ -71,7 +71,9 @@ def test_a_bad_or_missing_row_of_an_array_is_named(cli):
     np.save(path := cli.folder / "f.npy", np.where(VALUES == 9, np.nan, VALUES))
     assert "row 1 (counting from 0): position 2 is missing or NaN" in cli.refusal(path)
     assert list(cli.load(path, "--skip-bad")) == [0, 2]
-    assert "row 2 (counting from 0): the file is cut short" in cli.refusal(cli.write("g.npy", path.read_bytes()[:-1]))
+    assert "row 2 (counting from 0): the file is cut short" in cli.refusal(
+        cli.write("g.npy", path.read_bytes()[:-1])
+    )
 
 
 def vector_file(ending):
@@ -90,7 +92,9 @@ def test_vector_files(cli, ending):
 
 def test_a_vector_file_under_the_wrong_ending(cli):
     assert "ending" in cli.refusal(cli.write("f.u8bin", vector_file("fbin")))
-    assert "row 1 (counting from 0): its length reads" in cli.refusal(cli.write("f.bvecs", vector_file("fvecs")[:80]))
+    assert "row 1 (counting from 0): its length reads" in cli.refusal(
+        cli.write("f.bvecs", vector_file("fvecs")[:80])
+    )
 
 
 @pytest.mark.parametrize(("distance", "metric"), [("angular", "cosine"), (np.bytes_(b"euclidean"), "l2")])
@@ -109,9 +113,13 @@ def test_ann_benchmarks_sets(cli):
     assert [set(value) for value, _ in cli.load(path, metric=None).values()] == [{1, 2}, {3}]
 
 
-@pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.list_(pa.int8(), 6), pa.large_list(pa.float64())])
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float32()), pa.list_(pa.int8(), 6), pa.large_list(pa.float64())]
+)
 def test_parquet_vectors(cli, kind):
-    table = pa.table({"text": ["a", None, "c"], "e": pa.array(VALUES.tolist(), kind), "tags": [["x"], [], None]})
+    table = pa.table(
+        {"text": ["a", None, "c"], "e": pa.array(VALUES.tolist(), kind), "tags": [["x"], [], None]}
+    )
     pq.write_table(table, path := cli.folder / "f.parquet", row_group_size=2)
     payloads = [{"text": "a", "tags": ["x"]}, {"tags": []}, {"text": "c"}]
     assert cli.load(path) == dict(enumerate(zip(VALUES.tolist(), payloads, strict=True)))
@@ -127,7 +135,10 @@ def test_parquet_sets(cli):
 
 def test_parquet_payloads_become_json(cli):
     columns = {
-        "at": (pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "UTC")), "2023-11-14T22:13:20.123456+00:00"),
+        "at": (
+            pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "UTC")),
+            "2023-11-14T22:13:20.123456+00:00",
+        ),
         "day": ([datetime.date(2024, 2, 29)], "2024-02-29"),
         "price": ([Decimal("19.90")], 19.9),
         "long": ([Decimal("0.12345678901234567890123")], "0.12345678901234567890123"),
@@ -138,7 +149,9 @@ def test_parquet_payloads_become_json(cli):
         "map": (pa.array([[(1, "one")]], pa.map_(pa.int8(), pa.string())), {"1": "one"}),
         "raw.bytes": ([b"\xff"], "/w=="),
     }
-    table = pa.table({"vector": [[1.0]], "gap": [float("nan")]} | {name: cells for name, (cells, _) in columns.items()})
+    table = pa.table(
+        {"vector": [[1.0]], "gap": [float("nan")]} | {name: cells for name, (cells, _) in columns.items()}
+    )
     pq.write_table(table, path := cli.folder / "f.parquet")
     assert cli.load(path) == {0: ([1], {name: expected for name, (_, expected) in columns.items()})}
 

@@ -126,7 +126,7 @@ def test_sets_in_one_cell(cli):
 
 def test_a_late_cell_sets_the_type_of_its_whole_column(cli):
     rows = "".join(f"{n},0,0,{n}\n" for n in range(10_500))
-    items = cli.load(cli.write("f.csv", f"id,x,y,zip\n{rows}007,1,1,01234\n"))
+    items = cli.load(cli.write("f.csv", f"id,x,y,zip\n{rows}007,1,1,01234\n"), "--index", "flat")
     assert items["007"] == ([1, 1], {"zip": "01234"}) and items["7"] == ([0, 0], {"zip": "7"})
 
 
@@ -171,7 +171,9 @@ def test_members_in_one_cell(cli, cell):
     assert set(items[1][0]) == {"new york", "b"}
 
 
-@pytest.mark.parametrize("text", ["id,code\n1,0011\n", "id,b0,b1,b2,b3\n1,false,0,TRUE,1\n", "id,v\n1,[0 0 1 1]\n"])
+@pytest.mark.parametrize(
+    "text", ["id,code\n1,0011\n", "id,b0,b1,b2,b3\n1,false,0,TRUE,1\n", "id,v\n1,[0 0 1 1]\n"]
+)
 def test_bits(cli, text):
     assert cli.load(cli.write("f.csv", text), metric="hamming") == {1: ([0, 0, 1, 1], {})}
 
@@ -232,7 +234,7 @@ def test_one_bad_row_among_many(cli):
     rows = [f"{n + 1},0.5\n" for n in range(25_000)]
     rows[12_345], rows[20_000] = "0,0\n", "oops,1\n"  # only the database knows that the first is bad
     path = cli.write("f.csv", "x,y\n" + "".join(rows))
-    message = cli.refusal(path, metric="cosine")
+    message = cli.refusal(path, "--index", "flat", metric="cosine")
     assert "line 12347: " in message and "12,345 items were stored" in message
     report = cli.json("import", "c", path, "--skip-bad")
     assert (report["imported"], report["skipped"], report["collection"]["count"]) == (24_998, 2, 24_998)
@@ -257,5 +259,5 @@ def test_a_second_file_without_ids_does_not_replace_the_first(cli):
 def test_an_id_that_repeats_far_apart(cli):
     rows = "".join(f"k{n},{n},0\n" for n in range(10_010))
     path = cli.write("f.csv", f"id,x,y\n{rows}k3,-1,-1\n")
-    assert "line 10012: the id 'k3' came up before" in cli.refusal(path)
+    assert "line 10012: the id 'k3' came up before" in cli.refusal(path, "--index", "flat")
     assert cli.load(path, "--skip-bad")["k3"] == ([3, 0], {})

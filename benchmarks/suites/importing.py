@@ -25,7 +25,9 @@ main()
 def upserted(server: Server, values: np.ndarray) -> float:
     with server.client() as db:
         start = time.perf_counter()
-        db.create("bench", metric="l2", dim=values.shape[1], index="flat").upsert(np.arange(len(values)), values)
+        db.create("bench", metric="l2", dim=values.shape[1], index="flat").upsert(
+            np.arange(len(values)), values
+        )
         return time.perf_counter() - start
 
 
@@ -45,9 +47,15 @@ def run(quick: bool) -> list[Table]:
         "Importing sift from Parquet into a server, with no index to build",
         ["rows", "upsert from memory, s", "import, s", "ratio", "importer's peak, MB"],
     )
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "data")) as server, server.client() as db:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder, "data")) as server,
+        server.client() as db,
+    ):
         column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        pq.write_table(pa.table({"id": np.arange(len(values)), "embedding": column}), path := Path(folder, "f.parquet"))
+        pq.write_table(
+            pa.table({"id": np.arange(len(values)), "embedding": column}), path := Path(folder, "f.parquet")
+        )
         upserted(server, values[:1000])  # compiles
         upserts, imports = [], []
         for _ in range(1 if quick else 3):
@@ -57,5 +65,7 @@ def run(quick: bool) -> list[Table]:
             imports.append(imported(server, path))
             assert db["bench"].count() == len(values)
     seconds, peak = min(seconds for seconds, _ in imports), max(peak for _, peak in imports)
-    table.add(len(values), min(upserts), seconds, against(seconds / min(upserts), most=1.3), against(peak, most=500))
+    table.add(
+        len(values), min(upserts), seconds, against(seconds / min(upserts), most=1.3), against(peak, most=500)
+    )
     return [table]

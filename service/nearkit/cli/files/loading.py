@@ -77,9 +77,11 @@ class Import:
             with closing(open_source(path, self._hints, form_of(metric))) as source:
                 sources.append(source)
                 layout = self._plan(source, first=number == 0)
-                if self._hints.group_by is not None and groups is None:
+                if self._hints.group_by is not None:
                     merge = layout.reader.form is Form.MEMBERS and "set_distance" not in self._settings
-                    groups = stack.enter_context(closing(Groups(merge)))
+                    groups = groups or stack.enter_context(closing(Groups(merge)))
+                    if merge:
+                        layout.reader.separator = "\n"  # a cell is one member, spaces and all
                 for raw in source.batches(layout):
                     batch = self._checked(source, layout, raw, None if groups or self._numbered else seen)
                     self._settings = complete_settings(
