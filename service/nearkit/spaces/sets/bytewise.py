@@ -9,13 +9,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nearkit.kernels.native import LINE, llvm_call
+from nearkit.kernels.simd import load
 
 _BYTE, _INT16, _INT32, _INT64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _BYTES = ir.VectorType(_BYTE, LINE)
-
-
-def _load(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type = _BYTES) -> ir.Value:
-    return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=1)
 
 
 @intrinsic
@@ -30,7 +27,7 @@ def largest_gap(typing: Any, a: Any, b: Any, size: Any, both_ways: Any) -> Any:
         for largest in (over, under):
             builder.store(_BYTES(None), largest)
         with cgutils.for_range_slice(builder, _INT64(0), args[2], _INT64(LINE)) as (at, _):
-            x, y = _load(builder, args[0], at), _load(builder, args[1], at)
+            x, y = load(builder, _BYTES, args[0], at), load(builder, _BYTES, args[1], at)
             builder.store(lanewise("umax", builder.load(over), lanewise("usub.sat", x, y)), over)
             builder.store(lanewise("umax", builder.load(under), lanewise("usub.sat", y, x)), under)
         gaps = lanewise(
@@ -52,7 +49,7 @@ def products_2_by_4(typing: Any, codes: Any, words: Any, size: Any) -> Any:
             places = (builder.add(builder.mul(args[2], _INT64(row)), at) for row in range(count))
             offsets = (builder.mul(place, _INT64(element.width // 8)) for place in places)
             kind = ir.VectorType(element, lanes)
-            return [builder.sext(_load(builder, address, offset, kind), wide) for offset in offsets]
+            return [builder.sext(load(builder, kind, address, offset), wide) for offset in offsets]
 
         sums = [cgutils.alloca_once_value(builder, sums_type(None)) for _ in range(8)]
         with cgutils.for_range_slice(builder, _INT64(0), args[2], _INT64(lanes)) as (at, _):

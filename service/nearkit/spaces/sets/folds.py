@@ -14,7 +14,6 @@ from nearkit.spaces.probe import State, aim_at, halted, measure_to, reach, repor
 from nearkit.spaces.sets.pair import (
     CHAMFER,
     DIRECTED,
-    DOT,
     HAUSDORFF,
     MAXSIM,
     PERCENTILE,
@@ -28,6 +27,7 @@ from nearkit.spaces.sets.pair import (
     side_at,
 )
 
+_NONE_YET = -1e300  # under any distance; -inf would tell a finder that every distance counts
 _SAFELY_UNDER = 1 - 1e-9  # more than a running sum of a million terms is off by
 
 
@@ -68,7 +68,7 @@ def _total(pair: Pair, finder: int, source: Side, target: Side, cutoff: float) -
         for place in range(first, last):
             near[place] = report(pair.point, near[place])
             total += near[place]
-        if pair.form != DOT and total * _SAFELY_UNDER > cutoff:
+        if pair.metric and total * _SAFELY_UNDER > cutoff:
             return total * _SAFELY_UNDER
         first = last
     return _orderless_sum(near[:first])
@@ -126,11 +126,11 @@ def _fold(pair: Pair, finder: int, cutoff: float) -> float:
     query, item = side_at(pair.query), side_at(pair.item)
     _turn(pair, 0)
     if pair.kind == DIRECTED:
-        return _largest(pair, finder, pair.query, item, -1.0, cutoff)
+        return _largest(pair, finder, pair.query, item, _NONE_YET, cutoff)
     if pair.kind == MAXSIM:
         return _total(pair, finder, query, item, cutoff)
     if pair.kind == HAUSDORFF:
-        out = _largest(pair, finder, pair.item, query, -1.0, cutoff)
+        out = _largest(pair, finder, pair.item, query, _NONE_YET, cutoff)
         _turn(pair, 1)
         return _largest(pair, finder, pair.query, item, out, cutoff)
     if pair.kind == PERCENTILE:
@@ -140,7 +140,7 @@ def _fold(pair: Pair, finder: int, cutoff: float) -> float:
     n, m = query.count, item.count
     limit = cutoff / _SAFELY_UNDER**2  # so that whatever stops early is over the cut-off, after rounding too
     out = _total(pair, finder, item, query, limit * m)
-    if pair.form != DOT and out > limit * m:
+    if pair.metric and out > limit * m:
         return out / m * _SAFELY_UNDER
     _turn(pair, 1)
     if pair.kind == CHAMFER:

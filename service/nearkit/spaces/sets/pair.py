@@ -34,15 +34,18 @@ SIDE = _record(
     " near order claimed"  # the addresses of a float64, an int32 and a float64 per point
     " coordinates widened"  # short vectors as float64, and the scratch for those that need converting
     " terms termed"  # what products.py keeps per point, and for how many points it has
-    " rows ids links boxes nodes"  # tree.py's arrays, and how many nodes it has; 0 until it is planted
+    " columns ids links boxes nodes"  # tree.py's arrays, and how many nodes it has; 0 until it is planted
 )
 PAIR = _record(
     "kind form point dim width"  # `point` is the address of the points' probe
+    " metric"  # whether the points' distance is known to be symmetric and never negative
     " short"  # whether the sides have `coordinates`
     " query item"  # the addresses of the sides
     " rough exact large large_from"  # finders: of lower bounds, if any; of distances; for two large sets
-    " returning resume"  # whether this is the way back; the target that the last point matched
-    " block stack"  # the finders' scratch
+    " returning"  # whether this is the way back
+    " resume match"  # the last point's match: its place in the finder's order, and its position
+    " search plant split"  # the callbacks behind the last, which compile far sooner apart than together
+    " block stack moves"  # the finders' scratch
     " deciding_side deciding_point",  # where a largest distance was last found
     "quantile epsilon slack",
 )
@@ -64,6 +67,10 @@ def _reader(record: types.Record) -> Callable[[int], Any]:
 
 side_at, pair_at = _reader(_SIDE_TYPE), _reader(_PAIR_TYPE)
 call_finder = function_at(types.int64, _PAIR_TYPE, _SIDE_TYPE, _SIDE_TYPE, types.int64, types.float64)
+call_search = function_at(
+    types.float64, _PAIR_TYPE, _SIDE_TYPE, _SIDE_TYPE, types.int64, *[types.float64] * 2
+)
+call_tree = function_at(types.int64, _PAIR_TYPE, _SIDE_TYPE, types.int64)
 
 
 @helper

@@ -12,10 +12,11 @@ from nearkit.spaces.sets.pair import Pair, Side, aim_point, clear_claims, measur
 def find_by_probe(pair: Pair, source: Side, target: Side, first: int, enough: float) -> int:
     clear_claims(pair, target, first)
     claimed = array_at(target.claimed, target.count, np.float64)
-    best = array_at(source.claimed, source.count, np.float64)[first] if pair.returning else np.inf
+    informed = pair.returning and pair.metric
+    best = array_at(source.claimed, source.count, np.float64)[first] if informed else np.inf
     # With no early break the way out sees every pair, so its claims are the way back's answers.
     whole = enough == -np.inf
-    if best > enough and not (whole and pair.returning):
+    if best > enough and not (whole and informed):
         aim_point(pair, source, first)
         j = pair.resume  # neighbors in a set tend to share a match
         for _ in range(target.count):

@@ -46,6 +46,11 @@ class SetSpace(Space):
         self.slack, self.radius_slack, self.signed = point.slack, point.radius_slack, point.signed
 
     @property
+    def one_way(self) -> bool:
+        """Whether only the query's points count."""
+        return self.kind in (DIRECTED, MAXSIM)
+
+    @property
     def has_long_vectors(self) -> bool:
         return form_of(self.point) != OTHER and not is_short(self.point)
 
