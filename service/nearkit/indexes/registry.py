@@ -11,13 +11,13 @@ from nearkit_client.errors import Invalid
 # Under each name, the first class that serves a space is used. They are imported when first asked for.
 INDEXES = {
     "flat": ["flat:Flat"],
-    "hnsw": ["graph:Graph", "sets:SetGraph"],
+    "hnsw": ["sets:SetGraph", "graph:Graph"],
     "cover_tree": ["trees:CoverTree"],
     "gnat": ["trees:Gnat"],
     "vp_tree": ["trees:VpTree"],
     "m_tree": ["trees:MTree"],
     "pivots": ["trees:Pivots"],
-    "lsh": ["lsh:Lsh", "sets:SetLsh"],
+    "lsh": ["sets:SetLsh", "lsh:Lsh"],
 }
 
 

@@ -1,0 +1,172 @@
+"""Sets of points: searches against a NumPy scan, and the distance of two large sets against SciPy.
+
+Both sides take one query at a time, on one thread.
+"""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+from scipy.spatial.distance import directed_hausdorff
+
+import nearkit
+from benchmarks.harness import K, Table, against, answered_by, dataset, loaded, recall, seconds
+from benchmarks.set_scan import SetScan
+
+RECALL = 0.95
+_EFFORTS = [round(10 * 2 ** (step / 3)) for step in range(27)]
+
+
+class Case(NamedTuple):
+    data: str
+    metric: str
+    set_distance: str
+    targets: dict[str, float | None]  # by index: how many times the scan's speed
+
+
+CASES = [
+    Case(
+        "outlines",
+        "l2",
+        "hausdorff",
+        {"flat": 400, "cover_tree": 100, "gnat": 100, "hnsw": None, "lsh": None},
+    ),
+    Case("outlines", "l2", "chamfer", {"flat": 10}),
+    Case("outlines", "l2", "mean_hausdorff", {"flat": 10}),
+    Case("tokens", "cosine", "hausdorff", {"flat": 5, "hnsw": 25}),
+    Case("tokens", "dot", "maxsim", {"flat": None, "hnsw": 50}),
+]
+
+
+class Figures(NamedTuple):
+    effort: int | None
+    recall: float
+    answered: float  # the share of the queries that the index itself answered
+    opened: float
+    seconds: float
+    scan_seconds: float
+
+
+def _measure(
+    case: Case, base: list[np.ndarray], queries: list[np.ndarray], scanned: int
+) -> Iterator[Figures]:
+    """For each index. The scan is timed on `scanned` queries, and checks the exact answers to those."""
+    scan = SetScan(base, case.metric)
+    by_size = np.argsort([len(query) for query in queries])
+    chosen = by_size[(2 * np.arange(scanned) + 1) * len(queries) // (2 * scanned)]  # its time follows size
+    start = time.perf_counter()
+    expected = [scan.nearest(queries[q], case.set_distance, K) for q in chosen]
+    scan_seconds = (time.perf_counter() - start) / scanned
+    del scan
+    settings = {"metric": case.metric, "dim": base[0].shape[1], "set_distance": case.set_distance}
+    with loaded(base, index="flat", **settings) as (collection, _, _):
+        true = collection.search_batch(queries, k=K, exact=True).distances
+        np.testing.assert_allclose([true[q] for q in chosen], expected, atol=1e-4, rtol=1e-4)
+        for index in case.targets:
+            collection.patch(index=index)
+            collection.wait()
+            ladder = (
+                [{"effort": effort} for effort in _EFFORTS] if index in ("hnsw", "lsh") else [{"exact": True}]
+            )
+            for options in ladder:
+                found = recall(collection.search_batch(queries, k=K, **options).distances, true)
+                if found >= RECALL:
+                    break
+            plans, opened = answered_by(collection, queries, k=K, **options)
+            spent = seconds(lambda o=options: [collection.search(query, k=K, **o) for query in queries], 2, 1)
+            yield Figures(
+                options.get("effort"),
+                found,
+                plans.get(index, 0.0),
+                opened,
+                spent / len(queries),
+                scan_seconds,
+            )
+
+
+def searches(quick: bool) -> Table:
+    table = Table(
+        "Top 10 among sets, against a blocked NumPy scan",
+        ["data", "sets", "set distance", "index", "effort", "recall", "answered by the index", "sets opened"],
+    )
+    table.columns += ["ms", "ms at a tenth", "scan, ms", "scan at a tenth", "× the scan"]
+    for name in ("outlines", "tokens"):
+        data = dataset(name)
+        base = data["base"][: len(data["base"]) // 30] if quick else data["base"]
+        queries, scanned = (data["queries"][:20], 2) if quick else (data["queries"], 8)
+        for case in (case for case in CASES if case.data == name):
+            tenth = list(_measure(case, base[: len(base) // 10], queries, scanned))
+            whole = list(_measure(case, base, queries, scanned))
+            for (index, target), small, full in zip(case.targets.items(), tenth, whole, strict=True):
+                ratio = full.scan_seconds / full.seconds
+                table.add(
+                    *(f"`{name}`", len(base), f"`{case.set_distance}` over `{case.metric}`", f"`{index}`"),
+                    *(full.effort, full.recall, f"{full.answered:.0%}", full.opened),
+                    *(
+                        1e3 * full.seconds,
+                        1e3 * small.seconds,
+                        1e3 * full.scan_seconds,
+                        1e3 * small.scan_seconds,
+                    ),
+                    against(ratio, least=target) if target and full.answered == 1 else ratio,
+                )
+    return table
+
+
+def _by_early_break(a: np.ndarray, b: np.ndarray) -> float:
+    return max(directed_hausdorff(a, b)[0], directed_hausdorff(b, a)[0])
+
+
+def _by_trees(a: np.ndarray, b: np.ndarray) -> float:
+    return max(cKDTree(b).query(a)[0].max(), cKDTree(a).query(b)[0].max())
+
+
+def _faster_peer(a: np.ndarray, b: np.ndarray) -> tuple[str, float, float]:
+    """Its name, distance and time. Each peer is quadratic on some layout, so they first race on a sample."""
+    peers = {"`directed_hausdorff`": _by_early_break, "`cKDTree`": _by_trees}
+    some = min(len(a), 20_000)
+    name = min(peers, key=lambda name: seconds(lambda: peers[name](a[:some], b[:some]), 1))
+    found: list[float] = []
+    spent = seconds(lambda: found.append(peers[name](a, b)))
+    return name, found[0], spent
+
+
+def pairs(quick: bool) -> Table:
+    table = Table(
+        "The Hausdorff distance between two sets of 3-d points, against the faster of SciPy's two ways",
+        [
+            "layout",
+            "points",
+            "SciPy by",
+            "SciPy, ms",
+            "exact, ms",
+            "× SciPy",
+            "ε = 0.1, ms",
+            "× SciPy",
+            "over by",
+        ],
+    )
+    random, whole = np.random.default_rng(0), 50_000 if quick else 500_000
+    with tempfile.TemporaryDirectory() as directory, nearkit.open(directory, 1) as db:
+        for size in (whole // 10, whole):
+            a, other = random.random((2, size, 3))
+            shaken = random.permutation(a + random.normal(0, 1e-4, a.shape))
+            for layout, b in {"far apart": other + 5, "overlapping": other, "nearly equal": shaken}.items():
+                peer, true, peer_seconds = _faster_peer(a, b)
+                cells: list[Any] = []
+                for epsilon, target in ((None, 1), (0.1, 2)):
+                    settings = {"metric": "l2", "set_distance": "hausdorff", "epsilon": epsilon}
+                    over = db.distance(a, b, **settings) / true - 1
+                    assert -1e-12 <= over <= (epsilon or 0) + 1e-12
+                    spent = seconds(lambda a=a, b=b, settings=settings: db.distance(a, b, **settings))
+                    ratio = peer_seconds / spent
+                    cells += [1e3 * spent, against(ratio, least=target) if size == whole else ratio]
+                table.add(layout, size, peer, 1e3 * peer_seconds, *cells, f"{max(over, 0):.1%}")
+    return table
+
+
+def run(quick: bool) -> list[Table]:
+    return [searches(quick), pairs(quick)]

@@ -1,0 +1,167 @@
+"""An index of single values over the sets' keys, and the exact rescoring of what it finds."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from nearkit.indexes.index import Build, Index
+from nearkit.indexes.sets.keys import Candidates, Keys
+from nearkit.indexes.sets.points import MOST_VOTERS, Points
+from nearkit.indexes.sets.summaries import Summaries
+from nearkit.indexes.task import Task, consider, new_task, sort_hits
+from nearkit.kernels import bitset, jit
+from nearkit.kernels.blobs import Blobs, fetch
+from nearkit.kernels.jit import U8, kernel
+from nearkit.spaces.probe import aim, halted, state_at
+from nearkit.spaces.sets import SetSpace
+from nearkit.spaces.sets.anchors import Anchors
+from nearkit.spaces.sets.lanes import MOST_DIM
+from nearkit.spaces.sketch import Arrays, under
+from nearkit.spaces.space import Space
+
+_LOOKED_UP = 1 << 20  # hits that one call of the inner index may hold
+_LEAST_WITHIN_RADIUS = 64  # candidates, where the radius and not k says how many hits there are
+
+
+def _keys_for(sets: SetSpace) -> Keys:
+    if sets.dtype is not None and (sets.dim or 0) <= MOST_DIM:
+        return Summaries(sets)  # with few coordinates, any point has neighbors in nearly every set
+    if sets.has_long_vectors and not (sets.one_way or sets.signed):
+        return Summaries(sets)  # sets that are near both ways have near means
+    return Points(sets)
+
+
+class SetIndex(Index):
+    exact = False
+    Inner: ClassVar[type[Index]]
+
+    def __init__(self, space: Space, parameters: Any) -> None:
+        super().__init__(space, parameters)
+        self._keys = _keys_for(cast(SetSpace, space.base))
+        self._inner = self.Inner(self._keys.space, parameters)
+        self._readers: Counter[tuple[int, ...]] = Counter()  # searches under way, by their keys' room
+        self._changed = threading.Condition()
+
+    def compile(self) -> None:
+        jit.load(*(sys.modules[user.__module__] for user in (SetIndex, Points, Anchors)))
+        self._keys.space.probe(self._keys.longest)
+        self._inner.compile()
+
+    def extend(self, values: Blobs, alive: U8, build: Build) -> None:
+        if values.length > self.count:
+            keys = self._keys.extended(values, build)
+            with self._changed:
+                # The inner index may lead a search to any key it has, so older arrays' readers leave first.
+                self._keys = keys
+                self._changed.wait_for(lambda: self._readers.keys() <= {keys.room})
+        self._inner.extend(self._keys.blobs(values), self._keys.spread(alive), build)
+        self.count = self._keys.count
+
+    @contextmanager
+    def _reading(self) -> Iterator[Keys]:
+        with self._changed:
+            keys = self._keys
+            self._readers[keys.room] += 1
+        try:
+            yield keys
+        finally:
+            with self._changed:
+                self._readers -= Counter([keys.room])
+                self._changed.notify()
+
+    def least_effort(self, k: int) -> int:
+        return k
+
+    def search(self, task: Task, effort: int) -> None:
+        k, n = task.slots.shape[1], task.queries.length
+        wanted = max(effort, k if task.radius == np.inf else min(k, _LEAST_WITHIN_RADIUS))
+        if wanted >= min(task.matching, task.limit):
+            slots = bitset.members(task.allowed)
+            slots = slots[slots < task.limit]
+            for q in range(n):
+                _rescore(task, q, Candidates(slots[None], np.array([len(slots)]), np.zeros(1, np.uint8)))
+            return
+        halt = _halt_flag(task.probe)
+
+        def lookup(queries: Blobs, blobs: Blobs, allowed: U8, limit: int, k: int) -> Task:
+            probe = keys.space.probe(max(keys.longest, queries.longest()))
+            probe.watch(halt)
+            # Which of two equally near keys wins makes no difference, so they serve as their own ids.
+            found = new_task(probe.address, queries, blobs, blobs, allowed, bitset.size(allowed), limit, k)
+            if found.matching:
+                self._inner.search(found, max(k, self._inner.least_effort(k)))
+            sort_hits(found)
+            return found
+
+        step = _LOOKED_UP // (MOST_VOTERS * wanted) + 1
+        with self._reading() as keys:
+            for first in range(0, n, step):
+                queries = task.queries.span(first, first + step)
+                candidates = keys.find(task, queries, lookup, wanted)
+                _rescore(task, first, candidates)
+                if task.radius < np.inf:  # where most candidates were hits, more hits lie beyond them
+                    hits = task.sizes[first : first + step]
+                    task.declined[first : first + step] |= (2 * hits >= candidates.sizes) & (hits < k)
+
+    def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
+        kept = kept[: np.searchsorted(kept, self.count)]
+        if self.outdated or not len(kept):
+            return None
+        keys, kept_keys = self._keys.compacted(values, kept)
+        inner = self._inner.compacted(keys.blobs(values), kept_keys, build)
+        if inner is None:
+            return None
+        index = type(self)(self.space, self.parameters)
+        index._keys, index._inner, index.count = keys, inner, keys.count
+        return index
+
+    def arrays(self) -> Arrays:
+        parts = {"keys.": self._keys.arrays(), "inner.": self._inner.arrays()}
+        return {prefix + name: array for prefix, part in parts.items() for name, array in part.items()}
+
+    def restore(self, arrays: Arrays, values: Blobs) -> None:
+        self._keys = self._keys.restored(under("keys.", arrays), values)
+        self._inner.restore(under("inner.", arrays), self._keys.blobs(values))
+        self.count = self._keys.count
+
+    def check(self, values: Blobs, alive: U8) -> None:
+        blobs = self._keys.blobs(values)
+        assert self.count == self._keys.count <= values.length
+        assert self._inner.count == blobs.length, "a key is missing from the inner index"
+        self._inner.check(blobs, self._keys.spread(alive))
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._inner.memory_bytes + sum(array.nbytes for array in self._keys.arrays().values())
+
+    @property
+    def outdated(self) -> bool:
+        return self._keys.outdated or self._inner.outdated
+
+    def info(self) -> dict[str, Any]:
+        return self._keys.info() | self._inner.info()
+
+
+@kernel
+def _halt_flag(probe: int) -> int:
+    return state_at(probe).halt
+
+
+@kernel
+def _rescore(task: Task, first: int, candidates: Candidates) -> None:
+    for row in range(len(candidates.sizes)):
+        if candidates.declined[row]:
+            task.declined[first + row] = 1
+            continue
+        aim(task.probe, task.queries, first + row)
+        slots = candidates.slots[row, : candidates.sizes[row]]
+        for i in range(len(slots)):
+            if halted(task.probe):
+                return
+            fetch(task.values, slots[min(i + 1, len(slots) - 1)])
+            consider(task, first + row, slots[i])
