@@ -145,5 +145,7 @@ class Server:
     def __enter__(self):
         return self.start()
 
-    def __exit__(self, *_):
+    def __exit__(self, kind, error, trace):
         self.kill()
+        if error:
+            error.add_note(f"The end of the server's log:\n{self.log[-4000:]}")
