@@ -2,6 +2,7 @@
 
 import binascii
 import json
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,19 @@ _SHORTEST_PACKED = 16
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def pack(array: np.ndarray) -> dict[str, Any]:
+def _base64(array: np.ndarray) -> tuple[str, bytes]:
     """Bools become bits, and all else the narrowest type that loses nothing."""
     if array.dtype.kind == "b":
         dtype, data = "bits", np.packbits(array, axis=-1)
     else:
         narrow = array.dtype.itemsize <= 4
-        dtype = "int64" if array.dtype.kind in "iu" else "float32" if narrow else "float64"
-        data = array.astype(_STORED_AS[dtype], copy=False)
-    text = binascii.b2a_base64(data.tobytes(), newline=False).decode("ascii")
-    return {"dtype": dtype, "shape": list(array.shape), "data": text}
+        dtype, data = "int64" if array.dtype.kind in "iu" else "float32" if narrow else "float64", array
+    return dtype, binascii.b2a_base64(np.ascontiguousarray(data, _STORED_AS[dtype]).data, newline=False)
+
+
+def pack(array: np.ndarray) -> dict[str, Any]:
+    dtype, data = _base64(array)
+    return {"dtype": dtype, "shape": list(array.shape), "data": data.decode("ascii")}
 
 
 def unpack(packed: dict[str, Any]) -> np.ndarray:
@@ -36,29 +40,49 @@ def unpack(packed: dict[str, Any]) -> np.ndarray:
     return np.unpackbits(rows, axis=-1, count=shape[-1]).view(bool)
 
 
-def pack_value(value: Any, numeric: bool = False) -> Any:
-    """Integers stay lists unless `numeric`, because they may be the members of a set."""
+def _write_value(value: Any, numeric: bool, pieces: list[bytes]) -> None:
+    """By hand, because the JSON encoder takes longer to scan base64 than it took to make it."""
+    kinds = set(map(type, value)) if isinstance(value, list) else set()
+    if kinds == {float} and len(value) >= _SHORTEST_PACKED:
+        value = np.array(value)
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        if numeric and value.size:
+            fits = max(-int(value.min()), int(value.max())) <= 2**24
+            value = value.astype(np.float32 if fits else np.float64)
+        else:
+            value = value.tolist()  # they may be the members of a set
     if isinstance(value, np.ndarray):
-        if value.dtype.kind not in "iu":
-            return pack(value)
-        if not numeric or not value.size:
-            return value.tolist()
-        fits = max(-int(value.min()), int(value.max())) <= 2**24
-        return pack(value.astype(np.float32 if fits else np.float64))
-    if isinstance(value, dict):
-        return {name: pack_value(part, numeric) for name, part in value.items()}
-    if isinstance(value, list):
-        kinds = set(map(type, value))
-        if kinds == {float} and len(value) >= _SHORTEST_PACKED:
-            return pack(np.array(value))
-        if not kinds.isdisjoint((list, dict, np.ndarray)):
-            return [pack_value(member, numeric) for member in value]
-    return value
+        dtype, data = _base64(value)
+        pieces += f'{{"dtype":"{dtype}","shape":{list(value.shape)},"data":"'.encode(), data, b'"}'
+    elif isinstance(value, dict) and value:
+        for at, (name, part) in enumerate(value.items()):
+            pieces.append(f"{',' if at else '{'}{_encode(name)}:".encode())
+            _write_value(part, numeric, pieces)
+        pieces.append(b"}")
+    elif _is_worth_walking(value, kinds):
+        for at, member in enumerate(value):
+            pieces.append(b"," if at else b"[")
+            _write_value(member, numeric, pieces)
+        pieces.append(b"]")
+    else:
+        pieces.append(_encode(value).encode())
+
+
+def _is_worth_walking(value: Any, kinds: set[type]) -> bool:
+    if kinds == {list} and max(map(len, value)) < _SHORTEST_PACKED:  # perhaps a million points
+        kinds = set(map(type, chain.from_iterable(value)))
+    return not kinds.isdisjoint((list, dict, np.ndarray))
 
 
 def encode_request(fields: dict[str, Any], numeric: bool = False) -> bytes:
-    packed = {name: pack_value(fields[name], numeric) for name in _VALUE_FIELDS if name in fields}
-    return _encode(fields | packed).encode("ascii")
+    plain = {name: field for name, field in fields.items() if name not in _VALUE_FIELDS}
+    pieces = [_encode(plain)[:-1].encode()]
+    for name in _VALUE_FIELDS:
+        if name in fields:
+            pieces.append(f'{"," if plain or len(pieces) > 1 else ""}"{name}":'.encode())
+            _write_value(fields[name], numeric, pieces)
+    pieces.append(b"}")
+    return b"".join(pieces)
 
 
 def unpack_reply(reply: Any, in_value: bool = False) -> Any:

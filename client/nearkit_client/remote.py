@@ -7,7 +7,9 @@ import os
 import random
 import ssl
 import time
+import urllib.request
 from collections.abc import Callable
+from contextlib import aclosing, closing
 from typing import Any, ClassVar
 
 import httpx
@@ -38,13 +40,21 @@ _RECONNECTS = 3  # a wrong address should fail soon, whereas a busy server is wo
 _LONGEST_PAUSE = 30.0
 
 
-def _error_of(response: httpx.Response) -> errors.NearkitError:
+def _proxy_for(url: httpx.URL) -> str | None:
+    """The environment's. But a proxy can't reach this machine's loopback, and must not see its traffic."""
+    if url.host in _LOOPBACK or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _error_of(url: httpx.URL, response: httpx.Response) -> errors.NearkitError:
     try:
         problem = response.json()
         return _ERRORS.get(problem["code"], errors.NearkitError)(problem["detail"])
     except (ValueError, KeyError, TypeError):  # from a proxy, or from something else than nearkit
         status = 503 if response.status_code in (429, 502) else response.status_code
-        detail = f"{response.request.url} answered {response.status_code}: {response.text[:200]}"
+        detail = f"{url} answered {response.status_code}: {response.text[:200]}"
         return _BY_STATUS.get(status, errors.NearkitError)(detail)
 
 
@@ -71,18 +81,18 @@ class HttpTransport(Transport):
             raise errors.Invalid("url: give one like http://127.0.0.1:7878, and the key as api_key")
         self.address = str(base).rstrip("/")
         self._retries = retries
-        self._headers = httpx.Headers({"content-type": "application/json"})
+        self._headers = [(b"host", base.netloc), (b"content-type", b"application/json")]
         if key := (key or "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise errors.Invalid("api_key: must be printable ASCII")
-            self._headers["authorization"] = f"Bearer {key}"
+            self._headers.append((b"authorization", f"Bearer {key}".encode()))
         self._extensions = {"timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS).as_dict()}
         self._route = functools.lru_cache(1024)(self._make_route)
         if isinstance(verify, str | os.PathLike):
             verify = ssl.create_default_context(cafile=verify)
-        # A proxy from the environment can't reach this machine's loopback, and must not see its traffic.
-        direct = {f"all://{base.netloc.decode()}": None} if base.host in _LOOPBACK else None
-        self._client = type(self)._kind(verify=verify, mounts=direct)
+        # httpx's client and its cookies, redirects and URL merging would cost more than a search does.
+        self._pool = type(self)._kind(verify=verify, proxy=_proxy_for(base))
+        self._closed = False
 
     def _make_route(self, action: str, name: str) -> tuple[str, httpx.URL]:
         method, path = _ROUTES.get(action) or ("POST", "collections/{name}/" + action)
@@ -90,14 +100,15 @@ class HttpTransport(Transport):
 
     def _exchange(self, call: Call) -> Steps[Any]:
         """Yields httpx requests and pauses."""
-        if self._client.is_closed:
+        if self._closed:
             raise errors.Unavailable("the client is closed")
-        body = None if call.fields is None else packing.encode_request(call.fields, call.numeric)
-        if body and len(body) > MOST_BYTES:
+        body = b"" if call.fields is None else packing.encode_request(call.fields, call.numeric)
+        if len(body) > MOST_BYTES:
             raise Oversized(len(body))
         method, url = self._route(call.action, call.name)
-        # Built directly: the client's own builder costs more than a search does.
-        request = httpx.Request(method, url, headers=self._headers, content=body, extensions=self._extensions)
+        headers = [*self._headers, (b"content-length", b"%d" % len(body))]
+        stream = httpx.ByteStream(body)
+        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=self._extensions)
         tries = lost = 0
         while True:
             tries += 1
@@ -112,7 +123,7 @@ class HttpTransport(Transport):
                     return self._read(call, response)
                 pause = _asked_pause(response) if tries <= self._retries else None
             if pause is None:
-                raise _error_of(response)
+                raise _error_of(url, response)
             yield Pause(pause * random.uniform(1, 1.5))
 
     def _check_retry(self, call: Call, error: httpx.TransportError, last_try: bool) -> None:
@@ -135,7 +146,7 @@ class HttpTransport(Transport):
 
 
 class BlockingHttpTransport(HttpTransport):
-    _kind = httpx.Client
+    _kind = httpx.HTTPTransport
 
     def run(self, steps: Steps[Any]) -> Any:
         return drive(steps, self._perform)
@@ -143,22 +154,32 @@ class BlockingHttpTransport(HttpTransport):
     def _perform(self, step: Call | Pause | httpx.Request) -> Any:
         if isinstance(step, Call):
             return self.run(self._exchange(step))
-        return time.sleep(step.seconds) if isinstance(step, Pause) else self._client.send(step)
+        if isinstance(step, Pause):
+            return time.sleep(step.seconds)
+        with closing(self._pool.handle_request(step)) as response:
+            response.read()
+        return response
 
     def close(self) -> None:
-        self._client.close()
+        self._closed = True
+        self._pool.close()
 
 
 class AsyncHttpTransport(HttpTransport):
-    _kind = httpx.AsyncClient
+    _kind = httpx.AsyncHTTPTransport
 
     def run(self, steps: Steps[Any]) -> Any:
         return drive_async(steps, self._perform)
 
-    def _perform(self, step: Call | Pause | httpx.Request) -> Any:
+    async def _perform(self, step: Call | Pause | httpx.Request) -> Any:
         if isinstance(step, Call):
-            return self.run(self._exchange(step))
-        return asyncio.sleep(step.seconds) if isinstance(step, Pause) else self._client.send(step)
+            return await self.run(self._exchange(step))
+        if isinstance(step, Pause):
+            return await asyncio.sleep(step.seconds)
+        async with aclosing(await self._pool.handle_async_request(step)) as response:
+            await response.aread()
+        return response
 
     def close(self) -> Any:
-        return self._client.aclose()
+        self._closed = True
+        return self._pool.aclose()

@@ -16,9 +16,10 @@ from nearkit.models.requests import Search, SearchBatch
 from nearkit_client.errors import NearkitError
 
 QUICK_SECONDS = 0.02  # the most for a search to count as quick, and for a group of them
-_LOOP_SECONDS = 0.002  # the most that searches may keep the loop in one of its turns
-_HOP_SECONDS = 0.0003  # a search that takes less gains nothing from another thread
+_LOOP_SECONDS = 0.005  # the most that searches may keep the loop in one of its turns
+_HOP_SECONDS = 0.001  # going to a thread and back would add a good part of this
 _MOST_TOGETHER = 64
+_MOST_TURNS = 3
 _MOST_HITS_ON_LOOP = 100
 
 
@@ -49,7 +50,7 @@ class QuickSearches:
         self._runners: set[asyncio.Task[None]] = set()
         self._most_runners = available_cores()
         self._never = Halt()
-        self._due = False
+        self._arrived = 0  # since the last dispatch
         self._count_shared = count_shared
 
     def submit(self, name: str, fields: dict[str, Any], request: Search, seconds: float) -> Any:
@@ -65,15 +66,20 @@ class QuickSearches:
         reply = loop.create_future()
         queue.seconds = seconds
         queue.waiting.append(_Waiting(request, reply))
-        if not self._due:
-            self._due = True
-            loop.call_soon(
-                self._dispatch
-            )  # after the other requests that have arrived; nothing waits for more
+        self._arrived += 1
+        if self._arrived == 1:
+            loop.call_soon(self._gather, 1, _MOST_TURNS)
         return reply
 
+    def _gather(self, seen: int, turns: int) -> None:
+        """While each turn of the loop brings more searches, let it turn. A lone search never waits."""
+        if self._arrived > seen and turns:
+            asyncio.get_running_loop().call_soon(self._gather, self._arrived, turns - 1)
+        else:
+            self._dispatch()
+
     def _dispatch(self) -> None:
-        self._due = False
+        self._arrived = 0
         allowance = _LOOP_SECONDS
         for key, queue in list(self._queues.items()):
             total = queue.seconds * len(queue.waiting)
