@@ -254,3 +254,11 @@ def test_json_from_another_writer_is_read_alike():
     texts = [b' { "b" : [ 1 , 2 ] ,\n "a" : "\\u00e9" , "n": 70E-1 } ', b'{"a":"\xc3\xa9","n":7.000}', b"{}"]
     rows = rows_of([None] * 3)._replace(payloads=Blobs.of(texts))
     assert Columns().mask(parse({"a": "é", "n": 7}), rows).tolist() == [True, True, False]
+
+
+def test_the_walker_stays_within_a_payload_that_is_cut_short():
+    whole = b'{"x":"\\"","a":[{"b":[true,{"c":null}]},{"b":"text"}]}'
+    cuts = [whole[:size] for size in range(len(whole) + 1)]
+    rows = rows_of([None] * len(cuts))._replace(payloads=Blobs.of(cuts))
+    found = Columns().mask(parse({"a.b.c": {"$exists": True}}), rows)
+    assert found.tolist() == [len(cut) > whole.index(b"null") for cut in cuts]

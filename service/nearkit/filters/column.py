@@ -81,7 +81,7 @@ def looked_up(table: np.ndarray, places: I32) -> np.ndarray:
 @kernel
 def _look_up(table: U8, codes: I32, mask: U8) -> None:
     for i in range(len(mask)):
-        mask[i] = table[np.uint32(codes[i])]
+        mask[i] = table[codes[i]]
 
 
 @kernel
@@ -95,4 +95,4 @@ def _compare_each(codes: I32, a: int, b: int, c: int, d: int, inverted: bool, ma
 @kernel
 def _mark_owners(table: U8, codes: I32, owners: I32, mask: U8) -> None:
     for i in range(len(codes)):
-        mask[np.uint32(owners[i])] |= table[np.uint32(codes[i])]
+        mask[owners[i]] |= table[codes[i]]

@@ -230,7 +230,7 @@ def _mark_beyond(known: Vocabulary, bound: Spans, direction: int, inclusive: boo
     flip = 0 if direction > 0 else -1
     for block in range(0, len(table), 256):
         end, tied = min(block + 256, len(table)), False
-        for code in range(np.uint64(block), np.uint64(end)):
+        for code in range(block, end):
             table[code] = (kinds[code] == kind) & (ranks[code] ^ flip > rank ^ flip)
             tied |= ranks[code] == rank
         for code in range(block, end if tied else block):
