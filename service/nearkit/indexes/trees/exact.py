@@ -151,6 +151,11 @@ class ExactIndex(Index):
     def prunes(self) -> bool:
         return self.structure is not None or not self.count
 
+    @property
+    def outdated(self) -> bool:
+        # In time for the engine to fit a new one aside, before `extend` has to.
+        return self.count >= max(SMALL, 1.7 * self._fitted)
+
     def arrays(self) -> Arrays:
         arrays = {"counts": np.array([self.count, self._fitted]), "dimension": np.array([self._dimension])}
         if structure := self.structure:
