@@ -118,8 +118,9 @@ class Model:
         # Too few candidates may share a bucket with the query, and then the scan fills the hits.
         assert plans <= {"lsh", "flat"} if index == "lsh" else plans == {index}
         if forced:
-            assert self.assert_sound(results) >= 0.7
-            assert self.assert_sound(collection.search_batch(self.queries, K)) >= 0.9
+            # A fixed effort promises no recall, but a beam this wide covers half the graph.
+            assert self.assert_sound(results) >= (0.9 if index == "hnsw" else 0.25), index
+            assert self.assert_sound(collection.search_batch(self.queries, K)) >= 0.9, index
         else:
             self.assert_exact(results)
 

@@ -16,15 +16,17 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8, U8Rows
 from nearkit.spaces.dimension import distance_table, giant_size, intrinsic_dimension, typical_sample
 from nearkit.spaces.probe import Probe
-from nearkit.spaces.sketch import Arrays, Sketch
+from nearkit.spaces.sketch import Arrays, Sketch, under
 from nearkit.spaces.space import Space
 
 SMALL = 4096  # below this many items any index is quick, so the chosen one answers
 TINY = 64  # bytes in a value that is measured as fast as it is bounded
 _LOW_DIMENSION = 6.0
 _TRIAL_QUERIES, _TRIAL_HITS = 16, 11
-# The share of the items that an index must skip to beat the scan: each of the rest costs it more.
-_LEAST_SKIPPED, _LEAST_SKIPPED_WITH_SKETCH = 0.4, 0.15
+_CONCENTRATED = 0.85  # the share of the items that pivots leave, past which no index is even tried
+# What an index pays for an item that it can't rule out, and for a router, where the scan pays 1.
+# Against the codes of vectors it pays the most: the scan streams those for many queries at once.
+_ITEM_COST, _CODED_ITEM_COST, _SKETCHED_ITEM_COST, _ROUTER_COST = 1.5, 2.5, 1.1, 8
 _NO_ROWS = np.empty((0, 0), np.uint8)
 
 
@@ -138,8 +140,7 @@ class ExactIndex(Index):
         sketch = None if low and 0 < values.width <= TINY else self.space.fit_sketch(sample)
         structure = self.Kind(self.space, self.parameters, sketch, values)
         structure.load(values, build)
-        least = _LEAST_SKIPPED_WITH_SKETCH if sketch else _LEAST_SKIPPED
-        return None if large and _skipped(structure, values, sample, build) < least else structure
+        return None if large and _trial_cost(structure, values, sample, build) > 1 else structure
 
     def search(self, task: Task, effort: int) -> None:
         if structure := self.structure:
@@ -161,15 +162,14 @@ class ExactIndex(Index):
         if structure := self.structure:
             sketch = structure.sketch.arrays() if structure.sketch else None
             arrays["sketched"] = np.array([sketch is not None], np.uint8)
-            arrays |= structure.arrays() | {f"sketch_{name}": part for name, part in (sketch or {}).items()}
+            arrays |= structure.arrays() | {f"sketch.{name}": part for name, part in (sketch or {}).items()}
         return arrays
 
     def restore(self, arrays: Arrays, values: Blobs) -> None:
         self.count, self._fitted = arrays["counts"].tolist()
         self._dimension = float(arrays["dimension"][0])
         if "sketched" in arrays:
-            own = {name[7:]: part for name, part in arrays.items() if name.startswith("sketch_")}
-            sketch = self.space.restore_sketch(own) if arrays["sketched"][0] else None
+            sketch = self.space.restore_sketch(under("sketch.", arrays)) if arrays["sketched"][0] else None
             self.structure = self.Kind(self.space, self.parameters, sketch, values)
             self.structure.restore(arrays)
 
@@ -197,16 +197,19 @@ def _is_concentrated(space: Space, sample: Blobs, build: Build) -> bool:
     for q, distances in enumerate(queries):
         bounds = np.abs(pivots - pivots[:, [q]]).max(axis=0)
         left.append(np.mean(bounds <= np.partition(distances, 1)[1]))  # the very nearest is the query
-    return bool(np.mean(left) > 1 - _LEAST_SKIPPED_WITH_SKETCH)
+    return bool(np.mean(left) > _CONCENTRATED)
 
 
-def _skipped(structure: Structure, values: Blobs, sample: Blobs, build: Build) -> float:
-    """The share of the items that a few trial searches never look at."""
+def _trial_cost(structure: Structure, values: Blobs, sample: Blobs, build: Build) -> float:
+    """The work of a few searches, as a share of the scan's. It is counted, not timed, so builds repeat."""
     queries, count = sample.span(0, _TRIAL_QUERIES), values.length
     ids = Blobs.of_rows(np.arange(count, dtype=">u4")[:, None])
     everything = bitset.from_mask(np.ones(count, bool))
     with structure.ruler(values, build) as ruler:
-        seen = structure.search(
-            new_task(ruler.probe, queries, values, ids, everything, count, count, _TRIAL_HITS)
-        )
-    return 1 - seen / (queries.length * count)
+        task = new_task(ruler.probe, queries, values, ids, everything, count, count, _TRIAL_HITS)
+        seen = structure.search(task)
+    if structure.sketch:
+        work = seen * (_CODED_ITEM_COST if values.width else _SKETCHED_ITEM_COST)
+    else:
+        work = seen * _ITEM_COST + max(task.evaluated.sum() - seen, 0) * _ROUTER_COST
+    return work / (queries.length * count)
