@@ -13,6 +13,7 @@ from scipy.spatial import cKDTree
 from sklearn.neighbors import BallTree
 
 from benchmarks.harness import K, Table, against, answered_by, dataset, loaded, seconds
+from nearkit.indexes.trees import CoverTree, Pivots
 
 TREES = ["cover_tree", "gnat", "vp_tree", "m_tree", "pivots"]
 COLUMNS = ["index", "queries a second", "build, CPU s", "distances, % of items", "answered by"]
@@ -97,13 +98,15 @@ def cities(targets: Table, quick: bool) -> Table:
 
 def words(targets: Table, quick: bool) -> Table:
     data = dataset("words")
-    base, queries = data["base"][: 20_000 if quick else None], data["queries"][:300]
+    base, queries = data["base"][: 100_000 if quick else None], data["queries"][: 50 if quick else 300]
     table = Table(f"words: {len(base):,} strings, levenshtein, in batches", COLUMNS)
 
     def extract(word: str) -> list[int]:
         return [hit[1] for hit in process.extract(word, base, scorer=Levenshtein.distance, limit=K)]
 
-    fuzz, true = peer(table, "rapidfuzz", lambda: None, lambda _: [extract(word) for word in queries[:50]])
+    fuzz, true = peer(
+        table, "rapidfuzz", lambda: None, lambda _: [extract(word) for word in queries[: len(queries) // 6]]
+    )
     measured = each_index(table, base, queries, true, metric="levenshtein")
     for index in ("cover_tree", "gnat"):
         targets.add(f"words: {index} ÷ rapidfuzz", against(own_rate(measured, index) / fuzz, least=1))
@@ -171,5 +174,7 @@ def writes(quick: bool) -> Table:
 
 
 def run(quick: bool) -> list[Table]:
+    for kind in (CoverTree, Pivots):  # so that no build is charged for compiling
+        kind.Kind.compile()
     targets = Table("Exact search: one thread, k = 10", ["ratio of rates", "measured (target)"])
     return [targets, cities(targets, quick), words(targets, quick), glosses(targets, quick), writes(quick)]

@@ -22,6 +22,7 @@ from nearkit.spaces.space import Space
 SMALL = 4096  # below this many items any index is quick, so the chosen one answers
 TINY = 64  # bytes in a value that is measured as fast as it is bounded
 _LOW_DIMENSION = 6.0
+_LEAST_SKETCHED = 128
 _TRIAL_QUERIES, _TRIAL_HITS = 16, 11
 _CONCENTRATED = 0.85  # the share of the items that pivots leave, past which no index is even tried
 # What an index pays for an item that it can't rule out, and for a router, where the scan pays 1.
@@ -36,6 +37,8 @@ class Structure(ABC):
     def __init__(self, space: Space, parameters: Any, sketch: Sketch | None, values: Blobs) -> None:
         self.space, self.parameters, self.sketch = space, parameters, sketch
         self._bound = sketch.bound if sketch else 0
+        if sketch:
+            sketch.prepare(values.span(0, 1))  # compiles it, which a search must not have to do
         self._longest, self._giant = values.longest(), giant_size(values.sizes())
         # Values of varying length are sets and strings, whose every byte is costly to measure.
         self._item_cost = sketch.width / 128 if sketch and not space.width else float(self._giant)
@@ -137,7 +140,8 @@ class ExactIndex(Index):
         sample = typical_sample(values, SMALL, 8 << 20)
         if large and not low and _is_concentrated(self.space, sample, build):
             return None
-        sketch = None if low and 0 < values.width <= TINY else self.space.fit_sketch(sample)
+        plain = values.length < _LEAST_SKETCHED or (low and 0 < values.width <= TINY)
+        sketch = None if plain else self.space.fit_sketch(sample)
         structure = self.Kind(self.space, self.parameters, sketch, values)
         structure.load(values, build)
         return None if large and _trial_cost(structure, values, sample, build) > 1 else structure

@@ -100,7 +100,7 @@ def review(task: Task, q: int, shortlist: Shortlist, blocks: int) -> None:
     k = task.slots.shape[1]
     if shortlist.tally[0] > _CAPACITY - BLOCK:
         settle(task, q, shortlist, _CAPACITY // 2)
-    elif blocks & (blocks - 1) == 0 or task.horizons[q] == np.inf:
+    elif blocks & (blocks - 1) == 0 or (task.sizes[q] < k and task.horizons[q] == np.inf):
         settle(task, q, shortlist, k + k // 2)
 
 

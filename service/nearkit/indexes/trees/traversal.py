@@ -96,10 +96,8 @@ def _open_node(
         bounds[i] = max(bounds[i], shell_bound(least, most, branch.near, branch.far))
         if range_count:
             ranges = arena.ranges[first + i]
-            for j in range(np.uint64(count)):
-                bounds[j] = max(
-                    bounds[j], shell_bound(least, most, ranges[j], ranges[j + np.uint64(range_count)])
-                )
+            for j in range(count):
+                bounds[j] = max(bounds[j], shell_bound(least, most, ranges[j], ranges[j + range_count]))
         visit = stack[top]
         visit.branch, visit.siblings, visit.least, visit.most = first + i, siblings, least, most
         visit.rank = max(least, branch.near + branch.near - least)
@@ -131,12 +129,12 @@ def _pick(
     arena: Arena, shortlist: Shortlist, visit: np.void, first: int, last: int, horizon: np.float32
 ) -> int:
     """The entries whose distance to the router doesn't rule them out."""
-    count, least, most = np.uint64(0), visit["least"], visit["most"]
-    for entry in range(np.uint64(first), np.uint64(last)):
+    count, least, most = 0, visit["least"], visit["most"]
+    for entry in range(first, last):
         bound = shell_bound(least, most, arena.gaps[entry], arena.gaps[entry])
         shortlist.picks[count], shortlist.pick_bounds[count] = entry, bound
-        count += np.uint64(bound <= horizon)
-    return np.int64(count)  # type: ignore[return-value]
+        count += bound <= horizon
+    return count
 
 
 @inlined
