@@ -8,6 +8,7 @@ from typing import Any
 
 from nearkit.engine import reading
 from nearkit.engine.backend import Info
+from nearkit.engine.exploring import EXPLORATIONS
 from nearkit.engine.planner import Planner, Races
 from nearkit.engine.searching import search
 from nearkit.engine.store import Store
@@ -60,12 +61,22 @@ class Collection:
     def settings(self) -> Settings:
         return self.upkeep.settings
 
+    @property
+    def recall(self) -> float:
+        return self.settings.recall or DEFAULT_RECALL
+
     def run(self, operation: str, request: Any, halt: Halt) -> Any:
         if isinstance(request, Search | SearchBatch):
             return self._search(request, halt)
         if operation in WRITES:
             write = WRITES[operation](self.space, request)
             return self.upkeep.write(lambda: self.store.write(write))
+        if operation in EXPLORATIONS:
+            planner = self.planner(halt)
+            try:
+                return EXPLORATIONS[operation](planner, self.space, request, self.recall)
+            finally:
+                planner.view.unpin()
         generation = self.store.generation
         view = generation.items.view
         match operation:
@@ -86,7 +97,7 @@ class Collection:
     def _search(self, request: Search | SearchBatch, halt: Halt) -> Answers:
         planner, start = self.planner(halt), time.thread_time()
         try:
-            answers = search(planner, self.space, request, self.settings.recall or DEFAULT_RECALL)
+            answers = search(planner, self.space, request, self.recall)
         finally:
             planner.view.unpin()
         if isinstance(request, Search) and (kind := self._foreseeable_kind(request)):

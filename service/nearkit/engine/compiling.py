@@ -26,5 +26,5 @@ def compile_all() -> None:
     for package in _COMPILED_PACKAGES:
         path = f"{nearkit.__path__[0]}/{package}"
         for found in pkgutil.walk_packages([path], f"nearkit.{package}."):
-            if not found.name.endswith(".postgres"):  # it has no kernels, and needs an optional library
+            if ".postgres" not in found.name:  # those have no kernels, and need an optional library
                 jit.load(importlib.import_module(found.name), callbacks=True)

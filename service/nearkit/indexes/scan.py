@@ -102,7 +102,7 @@ def _out_of_reach(task: Task, q: int, key: int) -> bool:
 
 
 @helper
-def _measure_best(task: Task, q: int, heap: I64, size: int, most: int) -> int:
+def measure_best(task: Task, q: int, heap: I64, size: int, most: int) -> int:
     """Measure up to `most` candidates, lowest bound first. Returns how many others still matter."""
     aim(task.probe, task.queries, q)
     for at in range(size // 2 - 1, -1, -1):
@@ -177,9 +177,9 @@ def sift(task: Task, sieve: Sieve, first: int, last: int, first_query: int) -> N
                 )
             counts[i] = _hold(bounded, tile, size, task.horizons[q], held, counts[i])
             if counts[i] >= triggers[i]:
-                counts[i] = _measure_best(task, q, held, counts[i], k + k // 4 + 2)
+                counts[i] = measure_best(task, q, held, counts[i], k + k // 4 + 2)
                 if counts[i] > HELD * 3 // 4:
-                    counts[i] = _measure_best(task, q, held, counts[i], counts[i] - HELD // 2)
+                    counts[i] = measure_best(task, q, held, counts[i], counts[i] - HELD // 2)
                 triggers[i] = min(HELD, 2 * counts[i] + least_trigger)
     for i in range(queries):
-        _measure_best(task, first_query + i, sieve.held[i], counts[i], counts[i])
+        measure_best(task, first_query + i, sieve.held[i], counts[i], counts[i])

@@ -143,7 +143,7 @@ class Graph(Index):
         k = task.slots.shape[1] if task.radius == np.inf else min(task.slots.shape[1], _RADIUS_HITS)
         # Unwanted nodes still route, so the beam widens to hold as many wanted ones.
         scale = max(1.0, task.limit / task.matching)
-        margin = 1 + self._wear.noise * max(1.0, 1 + math.log2(effort / k) / 2)
+        margin = 1 + self._wear.noise * max(2.0, 2 + math.log2(effort / k) / 3)
         rule = Rescoring(
             min(task.matching, max(k, effort // 3)), k + effort // 12 * (web.kind != VALUES), margin
         )

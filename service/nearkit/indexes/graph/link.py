@@ -11,7 +11,7 @@ from nearkit.spaces.probe import halted
 
 MOST_CANDIDATES = 252
 NEW_DEGREE, PRUNED_DEGREE = 24, 26  # under DEGREE, so that most mirrored links need no pruning
-_SLACK = 17  # in sixteenths: how much nearer, by squared distance, a kept node must be to shadow another
+_SLACK = 18  # in sixteenths: how much nearer, by squared distance, a kept node must be to shadow another
 
 
 @helper
