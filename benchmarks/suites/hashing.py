@@ -15,7 +15,7 @@ from benchmarks.harness import K, Table, against, dataset, loaded, recall, secon
 
 RECALL = 0.9
 COLUMNS = ["index", "setting", "build CPU s", "answered", "recall", "distances", "queries/s", "lsh / peer"]
-ROWS, PERMUTATIONS = 3, 128  # of the bandings within datasketch's 128, three rows leave the fewest to rescore
+PERMUTATIONS = 128  # datasketch's default, as the most that a banding may use
 
 
 class Tuned(NamedTuple):
@@ -85,18 +85,23 @@ def signed(sets: Iterable[Iterable[str]], permutations: int) -> Iterator[MinHash
     )
 
 
-def fewest_bands(sets: list[frozenset[str]], queries: list[list[str]], true: Sequence[np.ndarray]) -> int:
-    """Worked out in NumPy, since building datasketch's index for each count would take minutes."""
+def banding(sets: list[frozenset[str]], queries: list[list[str]], true: Sequence[np.ndarray]) -> tuple[int, int]:
+    """The most rows per band, which leave the least to rescore, and the fewest bands that reach the recall.
+
+    Worked out in NumPy, since building datasketch's index for each would take minutes.
+    """
     signatures = np.array([minhash.hashvalues for minhash in signed([*queries, *sets], PERMUTATIONS)])
-    weights = np.random.default_rng(0).integers(1 << 63, size=ROWS, dtype=np.uint64)
-    candidates: list[set[int]] = [set() for _ in queries]
-    for bands in range(1, PERMUTATIONS // ROWS + 1):
-        keys = signatures[:, (bands - 1) * ROWS : bands * ROWS].astype(np.uint64) @ weights
-        for key, met in zip(keys, candidates, strict=False):
-            met.update(np.flatnonzero(keys[len(queries) :] == key).tolist())
-        if recall([rescored(*pair, sets) for pair in zip(queries, candidates, strict=True)], true) >= RECALL:
-            break
-    return max(bands, 2)
+    for rows in (4, 3, 2, 1):
+        weights = np.random.default_rng(0).integers(1 << 63, size=rows, dtype=np.uint64)
+        candidates: list[set[int]] = [set() for _ in queries]
+        for bands in range(1, PERMUTATIONS // rows + 1):
+            keys = signatures[:, (bands - 1) * rows : bands * rows].astype(np.uint64) @ weights
+            for key, met in zip(keys, candidates, strict=False):
+                met.update(np.flatnonzero(keys[len(queries) :] == key).tolist())
+            found = [rescored(*pair, sets) for pair in zip(queries, candidates, strict=True)]
+            if bands > 1 and recall(found, true) >= RECALL:
+                return bands, rows
+    raise RuntimeError("no banding reaches the recall")
 
 
 @contextmanager
@@ -121,20 +126,21 @@ def words(quick: bool) -> Table:
         ours = len(queries) / seconds(lambda: collection.search_batch(queries, k=K, effort=tuned.effort))
 
     sets = [frozenset(members) for members in base]
-    bands, start = fewest_bands(sets, queries[:200], true[:200]), time.process_time()
-    peer = MinHashLSH(num_perm=bands * ROWS, params=(bands, ROWS))
+    bands, rows = banding(sets, queries[:200], true[:200])
+    start = time.process_time()
+    peer = MinHashLSH(num_perm=bands * rows, params=(bands, rows))
     with collector_off():
-        for i, minhash in enumerate(signed(sets, bands * ROWS)):
+        for i, minhash in enumerate(signed(sets, bands * rows)):
             peer.insert(i, minhash, check_duplication=False)
         built = time.process_time() - start
 
         def answers() -> list[list[float]]:
-            asked = zip(queries, signed(queries, bands * ROWS), strict=True)
+            asked = zip(queries, signed(queries, bands * rows), strict=True)
             return [rescored(query, peer.query(minhash), sets) for query, minhash in asked]
 
         theirs = len(queries) / seconds(answers)
-        met = np.mean([len(peer.query(minhash)) for minhash in signed(queries, bands * ROWS)])
-        setting = f"{bands} bands of {ROWS}"
+        met = np.mean([len(peer.query(minhash)) for minhash in signed(queries, bands * rows)])
+        setting = f"{bands} bands of {rows}"
         table.add("datasketch, rescored", setting, built, 1.0, recall(answers(), true), met, theirs, None)
     table.add(*lsh_cells, ours, against(ours / theirs, least=10))
     return table
