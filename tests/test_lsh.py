@@ -256,3 +256,40 @@ def test_a_build_stops_when_halted():
     halt.stop(Timeout("stop"))
     with pytest.raises(Timeout):
         Lsh(space, Overrides()).extend(values, everything(values), BUILD._replace(halt=halt))
+
+
+def test_a_query_that_shares_no_bucket_still_gets_its_hits(db):
+    data, far = clustered("l2", 1500), np.full(24, 1e4, np.float32)
+    items = db.create("items", metric="l2", dim=24, index="lsh")
+    items.upsert(range(1500), data)
+    items.wait()
+    near, found = items.search_batch([data[0], far], effort=30, explain=True)
+    assert (near.explain["plan"], found.explain["plan"]) == ("lsh", "flat")
+    true = oracle.distances("l2", far, data)
+    oracle.assert_exact([hit.id for hit in found], [hit.distance for hit in found], range(1500), true, 10)
+
+
+def test_the_width_is_fitted_again_when_the_data_drifts(db):
+    data = clustered("l2", 6050)
+    data[1000:] = 50 * data[1000:] + 1000
+    items = db.create("items", metric="l2", dim=24, index="lsh", recall=0.9)
+    widths = []
+    for first, last in ((0, 1000), (1000, 6000)):
+        items.upsert(range(first, last), data[first:last])
+        items.wait()
+        widths.append(items.info()["index_info"]["width"])
+    assert widths[1] > 20 * widths[0]
+    true = [oracle.distances("l2", query, data[:6000]) for query in data[6000:]]
+    for demand in ({}, {"effort": 200}):
+        found = items.search_batch(data[6000:], **demand).distances
+        assert np.mean([oracle.recall(*pair, 10) for pair in zip(found, true, strict=True)]) >= 0.9
+
+
+def test_it_serves_a_transform_of_its_metrics():
+    plain, bent = space_of("cosine", dim=24), space_of("cosine", dim=24, transform="log")
+    values = encode(plain, clustered("cosine", 1000))
+    tasks = [
+        bare.search(built(space, values), values, values.span(0, 20), 5, effort=50) for space in (plain, bent)
+    ]
+    assert hits(tasks[0]) == hits(tasks[1])
+    np.testing.assert_allclose(tasks[1].distances, np.log1p(np.sqrt(2 * tasks[0].distances)))

@@ -7,7 +7,8 @@ import pytest
 import nearkit
 from nearkit.indexes.registry import new_index
 from nearkit.kernels.workers import Halt
-from nearkit_client.errors import Invalid
+from nearkit.spaces import registry
+from nearkit_client.errors import Invalid, NearkitError
 from tests import bare, oracle
 from tests.bare import encode, space_of
 from tests.measuring import assert_cutoffs_hold, reported_table, sample
@@ -203,3 +204,29 @@ def test_a_sample_shows_that_a_function_is_no_metric(function, flaw, rng):
 def test_a_bad_registration_is_refused(name, function):
     with pytest.raises(Invalid, match=r"^(name|function): "):
         nearkit.register_metric(name, function)
+
+
+def test_a_collection_waits_unharmed_for_its_function(tmp_path, rng):
+    values = sample("l2", rng, 50, 4)
+    nearkit.register_metric("own", canberra)
+    with nearkit.open(tmp_path) as db:
+        db.create("items", metric="own", dim=4, index="vp_tree").upsert(range(50), values)
+        db["items"].wait()
+    del registry._registered["own"]  # as in a new process
+    with nearkit.open(tmp_path) as db:
+        with pytest.raises(NearkitError, match=r"'own'.*register_metric"):
+            db["items"].search(values[0])
+        nearkit.register_metric("own", lambda a, b: np.abs(a - b).sum())
+        hits, true = db["items"].search(values[0]), oracle.distances("l1", values[0], values)
+        oracle.assert_exact([hit.id for hit in hits], [hit.distance for hit in hits], range(50), true, 10)
+
+
+def test_no_tree_answers_for_a_function_that_is_no_metric(db, rng):
+    nearkit.register_metric("squared", lambda a, b: np.sum((a - b) ** 2))
+    items, values = db.create("items", metric="squared", dim=2, index="gnat"), rng.normal(size=(2000, 2))
+    items.upsert(range(2000), values)
+    items.wait()
+    hits, true = items.search(values[0], explain=True), oracle.distances("l2", values[0], values) ** 2
+    assert hits.explain["plan"] == "flat"
+    assert "triangle" in items.info()["index_info"]["flaw"]
+    oracle.assert_exact([hit.id for hit in hits], [hit.distance for hit in hits], range(2000), true, 10)

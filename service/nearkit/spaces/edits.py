@@ -26,23 +26,23 @@ def _table(probe: State) -> I64:
 
 
 @inlined
-def _cell(table: I64, code: int) -> np.uint64:
+def _cell(table: I64, code: int) -> int:
     if code < _DIRECT:
-        return np.uint64(code)
+        return code
     cell = _DIRECT | (code * 0x9E3779B1 >> 24 & 255)
     while table[cell] and table[_OWNERS + cell] != code:
         cell = _DIRECT | ((cell + 1) & 255)
-    return np.uint64(cell)
+    return cell
 
 
 @helper
 def _load_strip(probe: State, top: int, rows: int) -> None:
     table, unit = _table(probe), unit_of(probe.query)
     for row in range(probe.ints[_ROWS_LOADED]):
-        table[np.uint64(table[_USED + row])] = 0
+        table[table[_USED + row]] = 0
     for row in range(rows):
         code = code_point(probe.query, unit, top + row)
-        cell = np.int64(_cell(table, code))
+        cell = _cell(table, code)
         table[cell] |= 1 << row
         table[_USED + row] = cell
         if code >= _DIRECT:
@@ -115,10 +115,9 @@ def _banded(probe: State, text: int, columns: int, most: int) -> int:
         up, down, edits, ending = -1, 0, corner, top + height + gap
         least = edits + abs(ending - first)
         for column in range(first, min(columns, top + height + max(gap, 0) + spare)):
-            at = np.uint64(column)
             matches = table[_cell(table, code_point(text, unit, column))]
-            up, down, rises, falls = _advance(matches, up, down, steps[at])
-            steps[at] = step = (rises >> (height - 1) & 1) - (falls >> (height - 1) & 1)
+            up, down, rises, falls = _advance(matches, up, down, steps[column])
+            steps[column] = step = (rises >> (height - 1) & 1) - (falls >> (height - 1) & 1)
             edits += step
             least = min(least, edits + abs(ending - column - 1))
         if least > most:

@@ -37,9 +37,9 @@ def _cost(ranked: int) -> float:
 
 @inlined
 def _rise(heap: I64, at: int, ranked: int) -> None:
-    while at and heap[np.uint64(at - 1 >> 1)] > ranked:
-        heap[np.uint64(at)], at = heap[np.uint64(at - 1 >> 1)], at - 1 >> 1
-    heap[np.uint64(at)] = ranked
+    while at and heap[at - 1 >> 1] > ranked:
+        heap[at], at = heap[at - 1 >> 1], at - 1 >> 1
+    heap[at] = ranked
 
 
 @inlined
@@ -48,8 +48,8 @@ def _pop(heap: I64, size: int) -> int:
     best, at = heap[0], 0
     while 2 * at + 2 < size:
         child = 2 * at + 1
-        child += heap[np.uint64(child + 1)] < heap[np.uint64(child)]
-        heap[np.uint64(at)], at = heap[np.uint64(child)], child
+        child += heap[child + 1] < heap[child]
+        heap[at], at = heap[child], child
     _rise(heap, at, heap[size - 1])
     return best
 
@@ -58,7 +58,7 @@ def _pop(heap: I64, size: int) -> int:
 def _push(frontier: Frontier, made: int, taken: int, cost: float, key: int, where: int) -> int:
     if not cost < np.inf:
         return made
-    frontier.buckets[np.uint64(made)] = (key & (1 << KEY_BITS) - 1) << 32 | where
+    frontier.buckets[made] = (key & (1 << KEY_BITS) - 1) << 32 | where
     _rise(frontier.heap, made - taken, _ranked(max(cost, 0.0), made))
     return made + 1
 
@@ -66,9 +66,9 @@ def _push(frontier: Frontier, made: int, taken: int, cost: float, key: int, wher
 @inlined
 def _change(guesses: Guesses, q: int, function: int, old: int, new: int) -> tuple[float, int]:
     """What another choice for one function adds to a bucket's cost and to its key."""
-    symbols, costs, at = guesses.symbols[q], guesses.costs[q], np.uint64(function)
-    step = key_term(function, symbols[np.uint64(new), at]) - key_term(function, symbols[np.uint64(old), at])
-    return costs[np.uint64(new), at] - costs[np.uint64(old), at], step
+    symbols, costs = guesses.symbols[q], guesses.costs[q]
+    step = key_term(function, symbols[new, function]) - key_term(function, symbols[old, function])
+    return costs[new, function] - costs[old, function], step
 
 
 @inlined

@@ -7,16 +7,17 @@ import numpy as np
 from nearkit.indexes.lsh.family import Guesses
 from nearkit.indexes.lsh.probing import Frontier, list_probes, new_frontier
 from nearkit.indexes.lsh.tables import SLOT_MASK, cell_address, cell_entries
+from nearkit.indexes.scan import HELD, _measure_best
 from nearkit.indexes.task import Task, consider
 from nearkit.kernels.bitset import has, remove
 from nearkit.kernels.blobs import copy_bytes, fetch
 from nearkit.kernels.jit import F32, I32, I64, U8, I64Rows, U8Rows, helper, kernel
-from nearkit.kernels.native import address_of, array_at, prefetch, row_address
+from nearkit.kernels.native import address_of, array_at, float_rank, prefetch, row_address
 from nearkit.spaces.probe import aim, halted
 from nearkit.spaces.sketch import lower_bounds
 
 _BLOCK = 256  # candidates bounded at a time
-_PROBES_AHEAD, _VALUES_AHEAD = 8, 3
+_PROBES_AHEAD, _VALUES_AHEAD = 8, 8
 NO_ROWS = np.zeros((0, 0), np.uint8)
 
 
@@ -32,6 +33,7 @@ class Scratch(NamedTuple):
     unseen: U8  # the wanted slots that this query has not met
     candidates: I32
     bounds: F32
+    held: I64  # candidates not yet measured, each under the rank of its bound
 
 
 def new_scratch(tables: int, hashes: int, probes: int, limit: int) -> Scratch:
@@ -40,33 +42,32 @@ def new_scratch(tables: int, hashes: int, probes: int, limit: int) -> Scratch:
         np.empty(probes, np.int64),
         np.empty((limit + 7) // 8, np.uint8),
         np.empty(_BLOCK, np.int32),
-        np.zeros(_BLOCK, np.float32),
+        np.empty(_BLOCK, np.float32),
+        np.empty(HELD + _BLOCK, np.int64),
     )
 
 
 @helper
-def _verify(task: Task, q: int, sketch: Bounds, scratch: Scratch, count: int) -> None:
+def _sift(task: Task, q: int, sketch: Bounds, scratch: Scratch, count: int, held: int) -> int:
+    """Bound `count` candidates and hold them for later, or without a sketch, measure them now."""
     slots, bounds = scratch.candidates, scratch.bounds
-    if sketch.callback:
-        query = row_address(sketch.queries, q)
-        lower_bounds(sketch.callback, query, sketch.items, address_of(slots), count, bounds)
-        kept, horizon = 0, task.horizons[q]
+    if not sketch.callback:
         for i in range(count):
-            slot, bound = slots[i], bounds[i]
-            slots[kept], bounds[kept] = slot, bound
-            kept += bound <= horizon
-        count = kept
-    for i in range(-_VALUES_AHEAD, count):
-        ahead = i + _VALUES_AHEAD
-        if ahead < count and bounds[ahead] <= task.horizons[q]:
-            fetch(task.values, slots[ahead])
-        if i >= 0 and bounds[i] <= task.horizons[q] and not halted(task.probe):
+            fetch(task.values, slots[min(i + _VALUES_AHEAD, count - 1)])
             consider(task, q, slots[i])
+        return 0
+    lower_bounds(
+        sketch.callback, row_address(sketch.queries, q), sketch.items, address_of(slots), count, bounds
+    )
+    for i in range(count):
+        scratch.held[held] = float_rank(bounds[i]) << 32 | slots[i]
+        held += bounds[i] <= task.horizons[q]
+    return held if held < HELD else _measure_best(task, q, scratch.held, held, held)
 
 
 @helper
 def _gather(task: Task, q: int, runs: I64Rows, sketch: Bounds, scratch: Scratch) -> None:
-    probes, unseen, count = scratch.probes, scratch.unseen, 0
+    probes, unseen, count, held = scratch.probes, scratch.unseen, 0, 0
     copy_bytes(address_of(unseen), address_of(task.allowed), len(unseen))
     for run in range(len(runs)):
         # Each probe misses the cache twice, so both loads are started well ahead.
@@ -90,10 +91,14 @@ def _gather(task: Task, q: int, runs: I64Rows, sketch: Bounds, scratch: Scratch)
                 scratch.candidates[count] = slot
                 count += np.int64(has(unseen, slot))
                 remove(unseen, slot)
+                prefetch(row_address(sketch.items, slot))
                 if count == _BLOCK:
-                    _verify(task, q, sketch, scratch, count)
-                    count = 0
-    _verify(task, q, sketch, scratch, count)
+                    if halted(task.probe):
+                        return
+                    held, count = _sift(task, q, sketch, scratch, count, held), 0
+    held = _sift(task, q, sketch, scratch, count, held)
+    if held:
+        _measure_best(task, q, scratch.held, held, held)
 
 
 @kernel

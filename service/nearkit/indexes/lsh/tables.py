@@ -32,7 +32,7 @@ def key_term(function: int, symbol: int) -> int:
 def own_key(guesses: Guesses, i: int, table: int, hashes: int) -> int:
     key, symbols = 0, guesses.symbols[i, 0]
     for function in range(table * hashes, (table + 1) * hashes):
-        key += key_term(function, symbols[np.uint64(function)])
+        key += key_term(function, symbols[function])
     return key & (1 << KEY_BITS) - 1
 
 
