@@ -7,7 +7,7 @@ import numpy as np
 from nearkit.indexes.lsh.family import Guesses
 from nearkit.indexes.lsh.probing import Frontier, list_probes, new_frontier
 from nearkit.indexes.lsh.tables import SLOT_MASK, cell_address, cell_entries
-from nearkit.indexes.scan import HELD, _measure_best
+from nearkit.indexes.scan import HELD, measure_best
 from nearkit.indexes.task import Task, consider
 from nearkit.kernels.bitset import has, remove
 from nearkit.kernels.blobs import copy_bytes, fetch
@@ -62,7 +62,7 @@ def _sift(task: Task, q: int, sketch: Bounds, scratch: Scratch, count: int, held
     for i in range(count):
         scratch.held[held] = float_rank(bounds[i]) << 32 | slots[i]
         held += bounds[i] <= task.horizons[q]
-    return held if held < HELD else _measure_best(task, q, scratch.held, held, held)
+    return held if held < HELD else measure_best(task, q, scratch.held, held, held)
 
 
 @helper
@@ -98,7 +98,7 @@ def _gather(task: Task, q: int, runs: I64Rows, sketch: Bounds, scratch: Scratch)
                     held, count = _sift(task, q, sketch, scratch, count, held), 0
     held = _sift(task, q, sketch, scratch, count, held)
     if held:
-        _measure_best(task, q, scratch.held, held, held)
+        measure_best(task, q, scratch.held, held, held)
 
 
 @kernel
