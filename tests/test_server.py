@@ -138,6 +138,7 @@ def test_waiting_searches_are_answered_together_and_fail_alone(server):
 
     good = [{"query": [n + 0.25, 0]} for n in range(12)] + [{"id": n} for n in range(12)]
     good += [{"query": [0, 0], "filter": {"even": match}} for match in (True, 1, False, 0)]
+    good += [{"query": [n, 1], "filter": {"even": True}} for n in range(4)]
     for searches in good, [*good, {"query": [1]}, {"id": -1}]:
         alone = [server.http.post(f"{POINTS}/search", json=search | {"k": 2}) for search in searches]
         expected = [(reply.status_code, reply.json()) for reply in alone]
@@ -216,3 +217,19 @@ def test_the_deadline_stops_a_search_and_sigterm_finishes_a_write(tmp_path):
         assert server.process.wait() == 0 and '"stopped"' in server.log
     with nearkit.open(tmp_path) as db:
         assert db["slow"].get(["last"])[0].value == "word"
+
+
+def test_a_search_that_was_quick_and_no_longer_is_still_stops_with_its_connection(server):
+    def searches_seen():
+        return server.metric("nearkit_requests_total", operation="search", status="499")
+
+    request, before = slow_search(server), searches_seen()
+    server.client()["slow"].delete(filter={"$id": {"$ne": None}})
+    with server.connect() as connection:
+        for _ in range(3):
+            connection.sendall(request)
+            assert read_reply(connection)[1]["hits"] == []
+        slow_search(server)
+        connection.sendall(request)
+        eventually(lambda: server.metric("nearkit_work_in_flight"))
+    eventually(lambda: searches_seen() > before and not server.metric("nearkit_work_in_flight"))

@@ -1,4 +1,7 @@
-"""Calls as HTTP requests: addresses, retries and errors."""
+"""Calls as HTTP requests: addresses, retries and errors.
+
+They go straight to httpcore, the connection pool under httpx: the layers above it cost more than a search.
+"""
 
 import asyncio
 import functools
@@ -12,6 +15,7 @@ from collections.abc import Callable
 from contextlib import aclosing, closing
 from typing import Any, ClassVar
 
+import httpcore
 import httpx
 
 from nearkit_client import errors, packing
@@ -35,34 +39,40 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 _ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
 _BY_STATUS = {kind.status: kind for kind in reversed(_ERRORS.values())}
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_BROKEN = (
+    httpcore.NetworkError,
+    httpcore.TimeoutException,
+    httpcore.ProtocolError,
+    httpcore.ProxyError,
+    ssl.SSLError,
+)
+_MOST_CONNECTIONS = 100
+_IDLE_SECONDS = 5.0
 _CONNECT_SECONDS = 10.0
 _RECONNECTS = 3  # a wrong address should fail soon, whereas a busy server is worth waiting for
 _LONGEST_PAUSE = 30.0
 
 
-def _proxy_for(url: httpx.URL) -> str | None:
+def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
     """The environment's. But a proxy can't reach this machine's loopback, and must not see its traffic."""
-    if url.host in _LOOPBACK or urllib.request.proxy_bypass(url.netloc.decode()):
+    address = urllib.request.getproxies().get(url.scheme)
+    if not address or url.host in _LOOPBACK or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
-    proxy = urllib.request.getproxies().get(url.scheme)
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+    proxy = httpx.Proxy(address if "://" in address else f"http://{address}")
+    return httpcore.Proxy(str(proxy.url), proxy.raw_auth)
 
 
-def _error_of(url: httpx.URL, response: httpx.Response) -> errors.NearkitError:
-    try:
-        problem = response.json()
-        return _ERRORS.get(problem["code"], errors.NearkitError)(problem["detail"])
-    except (ValueError, KeyError, TypeError):  # from a proxy, or from something else than nearkit
-        status = 503 if response.status_code in (429, 502) else response.status_code
-        detail = f"{url} answered {response.status_code}: {response.text[:200]}"
-        return _BY_STATUS.get(status, errors.NearkitError)(detail)
+def _trust(verify: Verify) -> ssl.SSLContext:
+    if isinstance(verify, str | os.PathLike):
+        return ssl.create_default_context(cafile=verify)
+    return httpx.create_ssl_context(verify)
 
 
-def _asked_pause(response: httpx.Response) -> float | None:
+def _asked_pause(response: httpcore.Response) -> float | None:
     """The seconds to wait, if the request was turned away untouched."""
-    if response.status_code not in (429, 503) or "retry-after" not in response.headers:
+    seconds = httpx.Headers(response.headers).get("retry-after")
+    if response.status not in (429, 503) or seconds is None:
         return None
-    seconds = response.headers["retry-after"]
     return min(float(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 1.0
 
 
@@ -88,18 +98,20 @@ class HttpTransport(Transport):
             self._headers.append((b"authorization", f"Bearer {key}".encode()))
         self._extensions = {"timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS).as_dict()}
         self._route = functools.lru_cache(1024)(self._make_route)
-        if isinstance(verify, str | os.PathLike):
-            verify = ssl.create_default_context(cafile=verify)
-        # httpx's client and its cookies, redirects and URL merging would cost more than a search does.
-        self._pool = type(self)._kind(verify=verify, proxy=_proxy_for(base))
+        self._pool = type(self)._kind(
+            ssl_context=_trust(verify) if base.scheme == "https" else None,
+            proxy=_proxy_for(base),
+            max_connections=_MOST_CONNECTIONS,
+            keepalive_expiry=_IDLE_SECONDS,
+        )
         self._closed = False
 
-    def _make_route(self, action: str, name: str) -> tuple[str, httpx.URL]:
+    def _make_route(self, action: str, name: str) -> tuple[str, httpcore.URL]:
         method, path = _ROUTES.get(action) or ("POST", "collections/{name}/" + action)
-        return method, httpx.URL(f"{self.address}/v1/{path.format(name=name)}")
+        return method, httpcore.URL(f"{self.address}/v1/{path.format(name=name)}")
 
     def _exchange(self, call: Call) -> Steps[Any]:
-        """Yields httpx requests and pauses."""
+        """Yields requests and pauses."""
         if self._closed:
             raise errors.Unavailable("the client is closed")
         body = b"" if call.fields is None else packing.encode_request(call.fields, call.numeric)
@@ -107,37 +119,48 @@ class HttpTransport(Transport):
             raise Oversized(len(body))
         method, url = self._route(call.action, call.name)
         headers = [*self._headers, (b"content-length", b"%d" % len(body))]
-        stream = httpx.ByteStream(body)
-        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=self._extensions)
+        request = httpcore.Request(method, url, headers=headers, content=body, extensions=self._extensions)
         tries = lost = 0
         while True:
             tries += 1
             try:
                 response = yield request
-            except httpx.TransportError as error:
+            except _BROKEN as error:
                 lost += 1
                 self._check_retry(call, error, tries > self._retries or lost > _RECONNECTS)
                 pause: float | None = 0.05 * 2**lost
             else:
-                if response.is_success:
+                if 200 <= response.status < 300:
                     return self._read(call, response)
                 pause = _asked_pause(response) if tries <= self._retries else None
             if pause is None:
-                raise _error_of(url, response)
+                raise self._error_of(response)
             yield Pause(pause * random.uniform(1, 1.5))
 
-    def _check_retry(self, call: Call, error: httpx.TransportError, last_try: bool) -> None:
-        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    def _check_retry(self, call: Call, error: Exception, last_try: bool) -> None:
+        unsent = isinstance(error, httpcore.ConnectError | httpcore.ConnectTimeout | httpcore.ProxyError)
         doubt = "" if unsent or call.repeatable else f"; the {call.action} may or may not have been applied"
-        if isinstance(error, httpx.TimeoutException) and not unsent:
+        if isinstance(error, httpcore.TimeoutException) and not unsent:
             raise errors.Timeout(f"no reply from {self.address} within the timeout{doubt}") from error
         if last_try or doubt:
             what = "can't reach" if unsent else "lost the connection to"
             raise errors.Unavailable(
-                f"{what} {self.address}: {error or type(error).__name__}{doubt}"
+                f"{what} {self.address}: {str(error) or type(error).__name__}{doubt}"
             ) from error
 
-    def _read(self, call: Call, response: httpx.Response) -> Any:
+    def _error_of(self, response: httpcore.Response) -> errors.NearkitError:
+        try:
+            problem = json.loads(response.content)
+            return _ERRORS.get(problem["code"], errors.NearkitError)(problem["detail"])
+        except (ValueError, KeyError, TypeError):  # from a proxy, or from something other than nearkit
+            kind = _BY_STATUS.get(
+                503 if response.status in (429, 502) else response.status, errors.NearkitError
+            )
+            return kind(
+                f"{self.address} answered {response.status}: {response.content[:200].decode(errors='replace')}"
+            )
+
+    def _read(self, call: Call, response: httpcore.Response) -> Any:
         try:
             reply = json.loads(response.content)
         except ValueError:
@@ -146,12 +169,12 @@ class HttpTransport(Transport):
 
 
 class BlockingHttpTransport(HttpTransport):
-    _kind = httpx.HTTPTransport
+    _kind = httpcore.ConnectionPool
 
     def run(self, steps: Steps[Any]) -> Any:
         return drive(steps, self._perform)
 
-    def _perform(self, step: Call | Pause | httpx.Request) -> Any:
+    def _perform(self, step: Call | Pause | httpcore.Request) -> Any:
         if isinstance(step, Call):
             return self.run(self._exchange(step))
         if isinstance(step, Pause):
@@ -166,12 +189,12 @@ class BlockingHttpTransport(HttpTransport):
 
 
 class AsyncHttpTransport(HttpTransport):
-    _kind = httpx.AsyncHTTPTransport
+    _kind = httpcore.AsyncConnectionPool
 
     def run(self, steps: Steps[Any]) -> Any:
         return drive_async(steps, self._perform)
 
-    async def _perform(self, step: Call | Pause | httpx.Request) -> Any:
+    async def _perform(self, step: Call | Pause | httpcore.Request) -> Any:
         if isinstance(step, Call):
             return await self.run(self._exchange(step))
         if isinstance(step, Pause):

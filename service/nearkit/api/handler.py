@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from contextlib import nullcontext
 
 import structlog
 from starlette.types import Receive, Scope, Send
@@ -13,7 +14,7 @@ from nearkit.api.metrics import Metrics
 from nearkit.api.options import Options
 from nearkit.api.rendering import Rendered, problem, refusal
 from nearkit.api.routes import Route
-from nearkit.api.searches import QUICK_SECONDS, QuickSearches
+from nearkit.api.searches import QuickSearches, kind_of
 from nearkit.engine.backend import Backend
 from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Search
@@ -83,17 +84,21 @@ class Handler:
                 log.info("request", operation=route.label, collection=name, status=status, seconds=seconds)
 
     async def _answer(self, route: Route, name: str, body: bytes, exchange: Exchange) -> Rendered:
-        small, request = len(body) <= SMALL_BYTES, None
+        small, request, kind = len(body) <= SMALL_BYTES, None, None
         if small:
             fields = parse(body)
             request = route.request.parse(fields)
+            if self.budget.overdrawn and route.method == "POST" and not route.writes:
+                await self.budget.take(0)  # its reply may be large, and too many such are unread
             if type(request) is Search:
-                seconds = self.backend.search_seconds(name, request)
-                if seconds <= QUICK_SECONDS and not self.budget.overdrawn:
-                    return await self._searches.submit(name, fields, request, seconds)
+                options = {field: part for field, part in fields.items() if field not in ("query", "id")}
+                kind = kind_of(name, options, request, len(body))
+                if reply := await self._searches.answer(kind, name, options, request):
+                    return reply
 
         def work(halt: Halt) -> Rendered:
-            return route.work(self.backend, name, request or route.request.parse(parse(body)), halt)
+            with self._searches.timing(kind) if kind else nullcontext():
+                return route.work(self.backend, name, request or route.request.parse(parse(body)), halt)
 
         lanes = self.lanes
         if route.writes:
@@ -101,7 +106,5 @@ class Handler:
             return await lanes.writes.run(name, lambda: work(Halt()))
         if route.method == "GET":
             return await lanes.read(lanes.status, name, work, exchange.receive)
-        if small and self.budget.overdrawn:
-            await self.budget.take(0)  # its reply may be large, and too many such are unread
         lane = lanes.reads if small and route.label in _SMALL_READS else lanes.bulk
         return await lanes.read(lane, name, work, exchange.receive)

@@ -1,10 +1,11 @@
 """Blocking work on threads. Each kind has its own lane, so that none can starve another."""
 
 import asyncio
+import math
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from starlette.types import Receive
 
@@ -51,23 +52,14 @@ class Lane:
             self._leave(collection, share)
             raise
         loop = asyncio.get_running_loop()
-        outcome = loop.create_future()
 
-        def settle(job: Future[T]) -> None:
+        def finish() -> None:
             share.turns.release()
             self._leave(collection, share)
-            if outcome.cancelled():
-                return
-            if (error := job.exception()) is None:
-                outcome.set_result(job.result())
-            else:
-                outcome.set_exception(error)
 
-        self._pool.submit(work).add_done_callback(lambda job: loop.call_soon_threadsafe(settle, job))
-        try:
-            return await outcome
-        finally:
-            outcome = _SETTLED  # an error's traceback holds this frame, which must not hold the error
+        job = self._pool.submit(work)
+        job.add_done_callback(lambda _: loop.call_soon_threadsafe(finish))
+        return await asyncio.wrap_future(job)
 
     def _leave(self, collection: str, share: _Share) -> None:
         share.users -= 1
@@ -76,10 +68,6 @@ class Lane:
 
     def close(self) -> None:
         self._pool.shutdown()
-
-
-_SETTLED: Any = Future()
-_SETTLED.cancel()
 
 
 class Lanes:
@@ -92,7 +80,14 @@ class Lanes:
         self.writes = Lane("writes", 64)
         self.all = (self.quick, self.status, self.reads, self.bulk, self.writes)
 
-    async def read(self, lane: Lane, name: str, work: Callable[[Halt], T], receive: Receive | None) -> T:
+    async def read(
+        self,
+        lane: Lane,
+        name: str,
+        work: Callable[[Halt], T],
+        receive: Receive | None,
+        within: float = math.inf,
+    ) -> T:
         """Run work that may be stopped: at the deadline, or when its connection closes."""
         loop, halt = asyncio.get_running_loop(), Halt()
         watchers: list[asyncio.Task[None]] = []
@@ -116,7 +111,7 @@ class Lanes:
 
         timer = loop.call_later(_WATCH_AFTER_SECONDS, start_watching)
         try:
-            async with asyncio.timeout(self._timeout) as deadline:
+            async with asyncio.timeout(min(within, self._timeout)) as deadline:
                 return await lane.run(name, begin)
         except TimeoutError:
             if hung_up:

@@ -2,7 +2,10 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,63 +16,81 @@ from nearkit.api.rendering import Rendered, each_result, refusal, render
 from nearkit.engine.backend import Backend
 from nearkit.kernels.workers import Halt, available_cores
 from nearkit.models.requests import Search, SearchBatch
-from nearkit_client.errors import NearkitError
+from nearkit_client.errors import NearkitError, Timeout
 
-QUICK_SECONDS = 0.02  # the most for a search to count as quick, and for a group of them
+_QUICK_SECONDS = 0.02  # the most for a search to count as quick, and for a group of them
+_SURPRISE_SECONDS = 1.0  # a group that takes this long is stopped, and its searches go the slow way
 _LOOP_SECONDS = 0.005  # the most that searches may keep the loop in one of its turns
 _HOP_SECONDS = 0.001  # going to a thread and back would add a good part of this
 _MOST_TOGETHER = 64
 _MOST_TURNS = 3
 _MOST_HITS_ON_LOOP = 100
+_MOST_REMEMBERED = 4096
 
 
 class _Waiting(NamedTuple):
     request: Search
-    reply: asyncio.Future[Rendered]
+    reply: asyncio.Future[Rendered | None]
 
 
 @dataclass
 class _Queue:
+    kind: str
     name: str
     options: dict[str, Any]
-    seconds: float  # what one search takes
-    light: bool  # whether the reply is small as well
+    seconds: float = 0.0  # what one search takes
+    for_loop: bool = False  # whether it can't block, is short, and has a small reply
     waiting: list[_Waiting] = field(default_factory=list)
     runners: int = 0
 
     def take(self) -> list[_Waiting]:
-        size = max(1, min(_MOST_TOGETHER, int(QUICK_SECONDS / max(self.seconds, 1e-9))))
+        size = max(1, min(_MOST_TOGETHER, int(_QUICK_SECONDS / max(self.seconds, 1e-9))))
         group, self.waiting = self.waiting[:size], self.waiting[size:]
         return group
 
 
+def kind_of(name: str, options: dict[str, Any], request: Search, body_size: int) -> str:
+    """Equal for searches that can share a batch, and should cost about the same."""
+    # Unlike ==, repr tells true from 1.
+    return f"{name} {request.id is None} {body_size.bit_length()} {options!r}"
+
+
 class QuickSearches:
     def __init__(self, backend: Backend, lanes: Lanes, count_shared: Callable[[int], None]) -> None:
-        self._backend, self._lanes = backend, lanes
+        self._backend, self._lanes, self._count_shared = backend, lanes, count_shared
         self._queues: dict[str, _Queue] = {}
+        self._last_seconds: dict[int, float] = {}  # by the hash of a kind, which may be long
         self._runners: set[asyncio.Task[None]] = set()
         self._most_runners = available_cores()
         self._never = Halt()
         self._arrived = 0  # since the last dispatch
-        self._count_shared = count_shared
 
-    def submit(self, name: str, fields: dict[str, Any], request: Search, seconds: float) -> Any:
-        """A future of the rendered reply. `fields` is the parsed body, and is used up."""
-        fields.pop("query", None)
-        fields.pop("id", None)
-        key = f"{name} {request.id is None} {fields!r}"  # unlike ==, repr tells true from 1
-        if (queue := self._queues.get(key)) is None:
-            hits = request.wanted * (request.group_size or 1)
-            light = hits <= _MOST_HITS_ON_LOOP and "value" not in (request.include or ())
-            queue = self._queues[key] = _Queue(name, fields, seconds, light)
+    @contextmanager
+    def timing(self, kind: str, searches: int = 1) -> Iterator[None]:
+        """Learn what a kind takes, for when the backend can't say."""
+        start = time.thread_time()
+        yield
+        if len(self._last_seconds) > _MOST_REMEMBERED:
+            self._last_seconds.clear()
+        self._last_seconds[hash(kind)] = (time.thread_time() - start) / searches
+
+    async def answer(self, kind: str, name: str, options: dict[str, Any], request: Search) -> Rendered | None:
+        """None if the search is not quick, or turns out not to be."""
+        promised = self._backend.search_seconds(name, request)
+        seconds = promised if promised < math.inf else self._last_seconds.get(hash(kind), math.inf)
+        if seconds > _QUICK_SECONDS:
+            return None
+        if (queue := self._queues.get(kind)) is None:
+            queue = self._queues[kind] = _Queue(kind, name, options)
+        light = request.wanted <= _MOST_HITS_ON_LOOP and "value" not in (request.include or ())
+        queue.seconds, queue.for_loop = seconds, light and promised <= _HOP_SECONDS
         loop = asyncio.get_running_loop()
         reply = loop.create_future()
-        queue.seconds = seconds
         queue.waiting.append(_Waiting(request, reply))
         self._arrived += 1
         if self._arrived == 1:
             loop.call_soon(self._gather, 1, _MOST_TURNS)
-        return reply
+        return await reply
 
     def _gather(self, seen: int, turns: int) -> None:
         """While each turn of the loop brings more searches, let it turn. A lone search never waits."""
@@ -81,35 +102,44 @@ class QuickSearches:
     def _dispatch(self) -> None:
         self._arrived = 0
         allowance = _LOOP_SECONDS
-        for key, queue in list(self._queues.items()):
+        for queue in list(self._queues.values()):
             total = queue.seconds * len(queue.waiting)
-            if queue.light and queue.seconds <= _HOP_SECONDS and total <= allowance:
+            if queue.for_loop and total <= allowance:
                 allowance -= total
                 while group := queue.take():
                     try:
-                        _deliver(group, self._answer(queue, group, self._never))
+                        _deliver(group, self._search(queue, group, self._never))
                     except Exception as error:
                         _fail(group, error)
             elif queue.waiting and queue.runners < self._most_runners:
                 queue.runners += 1
-                runner = asyncio.create_task(self._run(key, queue))
+                runner = asyncio.create_task(self._run(queue))
                 self._runners.add(runner)
                 runner.add_done_callback(self._runners.discard)
             if not queue.runners:
-                del self._queues[key]
+                del self._queues[queue.kind]
 
-    async def _run(self, key: str, queue: _Queue) -> None:
+    async def _run(self, queue: _Queue) -> None:
+        def work(group: list[_Waiting], halt: Halt) -> list[Rendered]:
+            with self.timing(queue.kind, len(group)):
+                return self._search(queue, group, halt)
+
+        lanes = self._lanes
         while group := queue.take():
-            work = functools.partial(self._answer, queue, group)
             try:
-                _deliver(group, await self._lanes.read(self._lanes.quick, queue.name, work, None))
+                job = functools.partial(work, group)
+                _deliver(group, await lanes.read(lanes.quick, queue.name, job, None, _SURPRISE_SECONDS))
+            except Timeout:
+                self._last_seconds.pop(hash(queue.kind), None)
+                group, queue.waiting = group + queue.waiting, []
+                _deliver(group, [None] * len(group))
             except Exception as error:
                 _fail(group, error)
         queue.runners -= 1
         if not queue.runners:
-            del self._queues[key]
+            del self._queues[queue.kind]
 
-    def _answer(self, queue: _Queue, group: list[_Waiting], halt: Halt) -> list[Rendered]:
+    def _search(self, queue: _Queue, group: list[_Waiting], halt: Halt) -> list[Rendered]:
         requests = [waiting.request for waiting in group]
         if len(requests) > 1:
             column: dict[str, Any]
@@ -125,16 +155,18 @@ class QuickSearches:
             else:
                 self._count_shared(len(requests))
                 return [Rendered(orjson.dumps(result)) for result in each_result(answers, batch.packed)]
-        return [self._answer_one(queue.name, request, halt) for request in requests]
+        return [self._search_alone(queue.name, request, halt) for request in requests]
 
-    def _answer_one(self, name: str, request: Search, halt: Halt) -> Rendered:
+    def _search_alone(self, name: str, request: Search, halt: Halt) -> Rendered:
+        halt.check()
         try:
             return render(self._backend.run(name, "search", request, halt), request)
         except NearkitError as error:
+            halt.check()
             return refusal(error)
 
 
-def _deliver(group: list[_Waiting], replies: list[Rendered]) -> None:
+def _deliver(group: list[_Waiting], replies: Sequence[Rendered | None]) -> None:
     for waiting, reply in zip(group, replies, strict=True):
         if not waiting.reply.done():
             waiting.reply.set_result(reply)
