@@ -24,6 +24,7 @@ from nearkit_client import (
     Invalid,
     ItemNotFound,
     TooLarge,
+    packing,
     splitting,
 )
 from tests import oracle
@@ -181,6 +182,13 @@ def test_bits_members_and_strings_are_values(db):
     ]
 
 
+def test_the_parts_of_a_value_may_have_any_name():
+    value = {"payload": np.ones(2), "group": [1, "é"], "bits": [np.array([True, False])], "none": {}}
+    sent = json.loads(packing.encode_request({"query": value}))["query"]
+    item = packing.unpack_reply({"value": sent, "payload": sent})
+    np.testing.assert_equal(item, {"value": value, "payload": sent})
+
+
 def test_scalars_times_and_uuids_become_json(db):
     points, name, moment = new(db), uuid.UUID(int=7), datetime.datetime(2020, 1, 2, 3, 4, 5)
     payload = {
@@ -304,6 +312,8 @@ def test_calls_are_split_by_bytes(server):
         with pytest.raises(TooLarge, match=r"item 1: .*64 MiB") as failure:
             points.upsert(["a", "b"], line(2), [{}, {"text": "x" * limits.BODY_BYTES}])
         assert failure.value.stored == 1
+        uneven = [{"text": "x" * 1_000_000}] + [None] * 9999
+        assert points.upsert(range(10_000), line(10_000), uneven, replace={"a": 1}) == 10_000
         db.drop(points.name)
 
 

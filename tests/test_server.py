@@ -32,6 +32,7 @@ def server(tmp_path_factory):
 def test_replies_have_the_documented_form(server):
     http = server.http
     assert http.put(POINTS, json={"metric": "l2", "dim": 2}).status_code == 200
+    assert http.head("/healthz").status_code == http.head("/readyz").status_code == 200
     replies.Info.model_validate(http.get(POINTS).json())
     nearest = {
         "hits": [{"id": 0, "distance": 5.0, "payload": {"even": True}}],
@@ -105,6 +106,24 @@ def test_what_is_not_sound_http_is_refused(server):
         with server.connect() as connection:
             connection.sendall(request)
             assert read_reply(connection)[1]["status"] == status
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_is_kept(server):
+    offer = b"\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+    request = post(f"{POINTS}/count", b'{"filter": {"even": true}}').replace(b"\r\n", offer, 1)
+    with server.connect() as connection:
+        for _ in range(2):
+            connection.sendall(request)
+            assert read_reply(connection) == (200, {"count": 50})
+
+
+def test_a_caller_that_stalls_is_disconnected(tmp_path):
+    impatient = "import nearkit.api.protocol as p, nearkit.cli as c; p.PATIENCE_SECONDS = 0.5; c.main()"
+    with Server(tmp_path, program=["-c", impatient, "serve"]) as server:
+        with server.connect() as silent, server.connect() as stalled:
+            stalled.sendall(post(f"{POINTS}/upsert", b"{", length=1 << 20))
+            assert silent.recv(1) == stalled.recv(1) == b""
+        eventually(lambda: server.metric("nearkit_bytes_in_flight") == 0)
 
 
 def test_the_schema_has_every_operation(server):

@@ -139,8 +139,13 @@ def test_an_empty_key_file_does_not_open_the_server(tmp_path, monkeypatch):
 
 
 def test_a_server_that_cannot_start_says_why(keyless, tmp_path):
-    for data, port, why in (keyless.data, 0, "in use by another"), (tmp_path, keyless.port, "can't listen"):
-        command = [sys.executable, "-m", "nearkit", "serve", "--data", data, "--port", str(port)]
+    causes = {
+        "in use by another": ["--data", keyless.data],
+        "can't listen": ["--port", str(keyless.port)],
+        "--metrics-module absent: No module": ["--metrics-module", "absent"],
+    }
+    for why, flags in causes.items():
+        command = [sys.executable, "-m", "nearkit", "serve", "--data", tmp_path, "--port", "0", *flags]
         ended = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=300)
         assert (
             ended.returncode == 1

@@ -54,6 +54,8 @@ def _convert(thing: Any, where: str, arrays: bool, depth: int = 0) -> Any:
     """With `arrays`, runs of numbers stay NumPy arrays."""
     if type(thing) in _SCALARS:
         return thing
+    if arrays and type(thing) is np.ndarray and thing.ndim and thing.dtype.kind in "biuf":
+        return thing
     if depth > _DEEPEST:
         raise Invalid(f"{where:.80}: is nested too deeply; the limit is 32 levels")
     if isinstance(thing, Mapping):
@@ -101,8 +103,6 @@ def as_json(thing: Any, where: str) -> Any:
 
 
 def as_value(thing: Any, where: str) -> Any:
-    if type(thing) is np.ndarray and thing.ndim and thing.dtype.kind in "biuf":
-        return thing
     return _convert(thing, where, True)
 
 

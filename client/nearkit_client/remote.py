@@ -156,9 +156,8 @@ class HttpTransport(Transport):
             kind = _BY_STATUS.get(
                 503 if response.status in (429, 502) else response.status, errors.NearkitError
             )
-            return kind(
-                f"{self.address} answered {response.status}: {response.content[:200].decode(errors='replace')}"
-            )
+            text = response.content[:200].decode(errors="replace")
+            return kind(f"{self.address} answered {response.status}: {text}")
 
     def _read(self, call: Call, response: httpcore.Response) -> Any:
         try:

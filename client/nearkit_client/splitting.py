@@ -1,6 +1,7 @@
 """Sending a call that is too large for one request in parts."""
 
 import re
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ MOST_ITEMS = 10_000
 MOST_HITS = 1_000_000
 MOST_BYTES = 64 << 20
 _PART_BYTES = 16 << 20  # once a call must be split, smaller parts leave the server room for others
-_SAMPLE = 32
+_SAMPLE = 16
 _MANY_INTEGERS = 10_000
 _POSITION = re.compile(r"\b(items|ids|values|payloads|queries)\[(\d+)\]")
 
@@ -57,9 +58,12 @@ def _has_many_integers(columns: Columns) -> bool:
 
 
 def _bytes_per_item(columns: Columns, count: int, numeric: bool) -> float:
-    stride = count // _SAMPLE
-    sample = {name: column[::stride] for name, column in columns.items()}
-    return len(encode_request(sample, numeric)) / len(range(0, count, stride))
+    """A median, so that a few giants don't split a call that fits."""
+    sample = (
+        {name: column[at : at + 1] for name, column in columns.items()}
+        for at in range(0, count, count // _SAMPLE)
+    )
+    return statistics.median(len(encode_request(item, numeric)) for item in sample)
 
 
 def in_parts(
@@ -77,9 +81,9 @@ def in_parts(
     if remote and _has_many_integers(columns):
         info = yield Call("info", call.name)
         call = call._replace(numeric=bool(info.get("dim")))
-    if remote and count > 2 * _SAMPLE:
+    if remote and count > 4 * _SAMPLE:
         size = _bytes_per_item(columns, count, call.numeric)
-        # The estimate never splits a call that may fit: that one is tried whole, and so stays atomic.
+        # A call that may fit is tried whole, so that it stays atomic.
         if count > most or count * size > 4 * MOST_BYTES:
             most = max(1, min(most, int(_PART_BYTES / size)))
     replies: list[Any] = []

@@ -142,6 +142,8 @@ def create_app(handler: Handler) -> FastAPI:
         text = await handler.lanes.status.run("", handler.metrics.text)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    for path, check in ("/healthz", alive), ("/readyz", ready):  # as some health checkers ask
+        app.add_api_route(path, check, methods=["HEAD"], include_in_schema=False)
     dashboard.mount(app)
     app.openapi = functools.cache(lambda: _schema(app))  # type: ignore[method-assign]
     return app

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any, NamedTuple
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from nearkit.api.rendering import problem
@@ -77,11 +78,29 @@ class BoundedProtocol(HttpToolsProtocol):
         self._received += len(data)
         self._head_bytes += len(data)
         self._expecting = True
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as stop:
+            self._decline_upgrade(data[stop.args[0] :])
+        except httptools.HttpParserError:
+            self._refuse(400, "invalid", "the request is not valid HTTP")
         if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
             self._refuse(431, "too_large", f"the address and headers are over {HEAD_BYTES >> 10} KiB")
 
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client and `curl --http2` offer HTTP/2, and the parser would drop their request's body."""
+        headers = b"".join(b"%s: %s\r\n" % line for line in self.headers if line[0] != b"upgrade")
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            return self._refuse(400, "invalid", "this server is not a proxy")
+        self.parser = httptools.HttpRequestParser(self)
+        self._head_bytes = 0
+        self.data_received(b"%s %s HTTP/%s\r\n%s\r\n%s" % (method, self.url, version, headers, rest))
+
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         super().on_headers_complete()
         if self.scope["method"] == "POST" and not self.expect_100_continue:
             self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
@@ -91,12 +110,11 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._head_bytes, self._expecting = 0, False
         self._requests += 1
         super().on_message_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(400, "invalid", "the request is not valid HTTP")
 
     def _refuse(self, status: int, code: str, detail: str) -> None:
         body, _, headers = problem(status, code, detail)

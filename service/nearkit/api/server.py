@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 import uvicorn
@@ -23,6 +24,7 @@ from nearkit_client.errors import Unavailable
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so that they close first
 _BACKLOG = 2048
+_FILES = 65_536
 log = structlog.get_logger(__name__)
 
 
@@ -45,7 +47,10 @@ def _address(listener: socket.socket, options: Options) -> str:
     return f"{'https' if options.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _tune_interpreter() -> None:
+def _tune_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # with the usual 1,024, connections would leave none for the data's files
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _FILES)), hard))
     sys.setswitchinterval(0.001)  # the loop waits this long for a thread that runs Python, at every turn
     gc.freeze()
     gc.set_threshold(50_000)  # a parsed body is many objects and no cycles
@@ -83,7 +88,7 @@ def run(backend: Backend, options: Options, started: Callable[[str], object] | N
             finally:
                 await asyncio.to_thread(handler.lanes.close)
 
-        _tune_interpreter()
+        _tune_process()
         address = _address(listener, options)
         log.info("listening", url=address, keyed=options.keyed)
         if started:
