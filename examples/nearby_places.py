@@ -1,4 +1,4 @@
-"""What is within walking distance? Under `haversine`, values are [latitude, longitude] and distances metres."""
+"""What is in walking distance? Values are [latitude, longitude], and distances are metres."""
 
 import tempfile
 

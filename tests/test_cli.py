@@ -107,7 +107,8 @@ def test_against_a_server_without_numba(cli):
             ["search", "c", "0,0", "--json"],
         ):
             done = run(*arguments, python=["-X", "importtime"], **reach)
-            assert done.returncode == 0 and "nearkit.cli" in done.stderr and "numba" not in done.stderr
+            modules = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+            assert done.returncode == 0 and "nearkit.cli" in modules and "numba" not in modules
         assert json.loads(done.stdout)["hits"] == [{"id": "a", "distance": 5, "payload": {}}]
         refused = run("list", "--url", server.url)
         assert refused.returncode == 1 and "NEARKIT_API_KEY" in refused.stderr

@@ -2,7 +2,7 @@
 
 A page's Python blocks run top to bottom as one script in a scratch directory, against a fresh server that
 takes the place of http://127.0.0.1:7878. So do its shell blocks that hold a `curl` or a command of
-`RUN_IN_SHELL`, less the lines that install or serve. `<!-- not run -->` on the line before leaves a block out.
+`RUN_IN_SHELL`, less the lines that install or serve. `<!-- not run -->` above a block leaves it out.
 """
 
 import importlib.util

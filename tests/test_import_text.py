@@ -75,7 +75,7 @@ def test_compressed_text(cli):
         ("id,x,y\n1,NaN,2\n2,1,2\n", "line 2: column x is missing or NaN"),
         ("id,x,y\n,m,m\n1,1,2\n", "line 2: column x holds 'm'"),
         ("id,x,y\n1,1,2\n,1,2\n", "line 3: the id is missing"),
-        ("id,x,y\n1,1,2\n2,1\n3,1,2\n", "line 3: the row has 2 cells, but 3 are due"),
+        ("id,x,y\n1,1,2\n2,1\n3,1,2\n", "line 3: 3 cells are due, but '2,1' has 2"),
         ("id,x,y\n1,1,2\n1,3,4\n", "line 3: the id 1 came up before"),
         ('id,x,y,t\n1,1,2,a\n2,1,2,"b\n3,1,2,c\n4,1,2,d\n', "line 3: a quote does not close"),
         ("id,x,x\n1,1,2\n", "2 columns are called 'x'"),
@@ -128,6 +128,19 @@ def test_a_late_cell_sets_the_type_of_its_whole_column(cli):
     rows = "".join(f"{n},0,0,{n}\n" for n in range(10_500))
     items = cli.load(cli.write("f.csv", f"id,x,y,zip\n{rows}007,1,1,01234\n"), "--index", "flat")
     assert items["007"] == ([1, 1], {"zip": "01234"}) and items["7"] == ([0, 0], {"zip": "7"})
+
+
+@pytest.mark.parametrize("cell", ["2,100,000", "$12.5", "12 kg", "31/01/2024"])
+def test_a_payload_column_that_stays_text_is_pointed_out(cli, cell):
+    outcome = cli(
+        "import", "c", cli.write("f.csv", f'x,y,2024\n0,0,"{cell}"\n1,1,7\n'), "--metric", "l2", "--header"
+    )
+    assert f"column 2024 is kept as text, since it holds '{cell}'" in outcome.err
+    assert cli.stored()[0] == ([0, 0], {"2024": cell})
+
+
+def test_a_header_may_hold_a_year(cli):
+    assert cli.load(cli.write("f.csv", "lat,lon,2024\n1,2,3\n"), metric=None) == {0: ([1, 2], {"2024": 3})}
 
 
 def test_a_bad_row_does_not_change_the_type_of_ids(cli):
@@ -212,7 +225,7 @@ def test_json_lines(cli):
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        ('{"id": 2, "value": [1, 2]},', "this is not JSON"),
+        ('{"id": 2, "value": [1, 2]},', "is not JSON"),
         ('{"id": 2, "value": [1, null]}', "position 1 is empty"),
         ('{"id": 2, "value": [1, true]}', "position 1 holds 'True'"),
         ('{"id": 2}', "the value is missing"),

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tests.servers import Server, clean_environment
 
 from benchmarks.harness import Table, against, dataset
+from tests.servers import Server, clean_environment
 
 # ru_maxrss would start from this process's own peak, which a child inherits.
 IMPORTER = """
-import atexit, pathlib, re
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
+import atexit, pathlib
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0]))
 from nearkit.cli import main
 main()
 """

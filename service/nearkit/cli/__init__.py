@@ -1,5 +1,6 @@
 """The command line. A command imports what is slow to load, Numba above all, only when it runs."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -47,6 +48,8 @@ def _overview(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 on failure, 2 on wrong usage and 130 when interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that lack a character
     try:
         app(arguments, prog_name="nearkit")
     except NearkitError as error:

@@ -65,7 +65,9 @@ def export(
             else:
                 texts = {"$id": {"$gte": ""}}
                 strings = collection.count({"$and": [chosen, texts]} if chosen else texts)
-                id_types = {kind for kind, count in ((str, strings), (int, total - strings)) if count > 0}
+                id_types: set[type] = {
+                    kind for kind, count in ((str, strings), (int, total - strings)) if count > 0
+                }
                 writing.write_parquet(output, pages(), settings, id_types)
 
     result = {"exported": written, "file": str(file), "settings": settings}

@@ -18,7 +18,8 @@ from nearkit.models.settings import split_choice
 # Control codes, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-out = Console(markup=False, emoji=False, highlight=False)
+# In a pipe a table's rows stay whole, for grep.
+out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 

@@ -5,12 +5,13 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from nearkit import limits
 from nearkit.cli.files import cells
+from nearkit.cli.files.cell_types import ColumnType
 from nearkit.cli.files.header import Row, find_header, usual_width
 from nearkit.cli.files.payloads import payloads_of
 from nearkit.cli.files.source import Batch, Hints, Layout
@@ -22,40 +23,13 @@ csv.field_size_limit(limits.BODY_BYTES)
 
 _INDEX = re.compile(r"|Unnamed: 0")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.I)
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(?:[.,]0{1,2})?")
-_FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-?inf")
-
-Parser = Callable[[str], Any]  # raises ValueError for a cell of another type
-
-
-def _integer(cell: str) -> int:
-    found = _INTEGER.fullmatch(cell)
-    if not found or not -(2**63) <= int(found[1]) < 2**63:
-        raise ValueError
-    return int(found[1])
-
-
-def _boolean(cell: str) -> bool | None:
-    return None if cell.lower() in cells.MISSING else bool(["false", "true"].index(cell.lower()))
-
-
-def _text(cell: str) -> str | None:
-    return cell or None
-
-
-def _misfit(parse: Parser, column: list[str]) -> int | None:
-    for at, cell in enumerate(column):
-        try:
-            if cell:
-                parse(cell)
-        except ValueError:
-            return at
-    return None
+_FIRST_PASS = 0.3  # of the work, for the progress bar
 
 
 class Delimited(TextSource):
     def __init__(self, path: Path, hints: Hints, spaces: bool = False) -> None:
         super().__init__(path, hints)
+        self._has_totals = False
         self.delimiter = hints.delimiter or self._find_delimiter("\t;|," + " " * spaces)
         rows = self.head(self._rows(self.delimiter))
         if not rows:
@@ -126,7 +100,8 @@ class Delimited(TextSource):
     def _fitted(self, row: Row) -> Row:
         width = len(self.names)
         if row.problem is None and (len(row.cells) < width or any(row.cells[width:])):
-            return Row(row.line, [""] * width, f"the row has {len(row.cells)} cells, but {width} are due")
+            text = cells.quoted(self.delimiter.join(row.cells))
+            return Row(row.line, [""] * width, f"{width} cells are due, but {text} has {len(row.cells)}")
         return row if row.problem is None else Row(row.line, [""] * width, row.problem)
 
     def _data(self) -> Iterator[Row]:
@@ -152,17 +127,8 @@ class Delimited(TextSource):
                 with contextlib.suppress(ValueError):
                     sums[at] += cells.numbers([row.cells[at]], self.decimal)[0]
         stated = {at: float(last.cells[at].replace(",", ".").replace("−", "-")) for at in sums}
-        self._totals = bool(sums) and all(math.isclose(sums[at], stated[at], rel_tol=1e-3) for at in sums)
-        return self._totals
-
-    def _number(self, cell: str) -> float | None:
-        if cell.lower() in cells.MISSING:
-            return None
-        if self.decimal == ",":
-            cell = cell.translate({ord(","): ".", ord("."): ","})
-        if not _FRACTION.fullmatch(cell := cell.replace("−", "-")):
-            raise ValueError
-        return _integer(cell) if cells.WHOLE.fullmatch(cell) else float(cell)
+        self._has_totals = bool(sums) and all(math.isclose(sums[at], stated[at], rel_tol=1e-3) for at in sums)
+        return self._has_totals
 
     def _values(self, rows: list[Row], layout: Layout) -> list[Any]:
         position = {name: at for at, name in enumerate(self.names)}
@@ -171,55 +137,46 @@ class Delimited(TextSource):
             return [row.cells[columns[0]] or None for row in rows]
         return [[row.cells[at] for at in columns] for row in rows]
 
-    def _parsers(self, layout: Layout) -> dict[tuple[int, bool], Parser]:
-        """By position, and whether the column serves as the id: the first parser that fits all its cells."""
-        choices: dict[tuple[int, bool], list[Parser]] = {
-            (at, False): [self._number, _boolean] for at, name in enumerate(self.names) if layout.keeps(name)
-        }
-        if layout.id is not None:
-            choices[self.names.index(layout.id), True] = [] if self.hints.text_ids else [_integer]
-        for block in self.blocks(self._items()):
-            if not any(choices.values()):
-                break
-            checked = False
-            for (at, is_id), parsers in choices.items():
-                for parse in list(parsers):
-                    if not checked and _misfit(parse, [row.cells[at] for row in block]) is not None:
-                        # A bad row is never stored, so it must not change the type of the good ones.
-                        problems = {i: row.problem for i, row in enumerate(block) if row.problem}
-                        layout.reader.read_all(self._values(block, layout), problems)
-                        block, checked = [row for i, row in enumerate(block) if i not in problems], True
-                    if checked and (bad := _misfit(parse, [row.cells[at] for row in block])) is not None:
-                        parsers.remove(parse)
-                        if parse is not _boolean and any(
-                            map(cells.NUMBER.fullmatch, self.sample[self.names[at]])
-                        ):
-                            kept = f"{'the ids are' if is_id else f'column {self.names[at]} is'} kept as text"
-                            note(
-                                f"{self.where(block[bad].line)}: {kept}, for {cells.quoted(block[bad].cells[at])}."
-                            )
-        return {column: parsers[0] if parsers else _text for column, parsers in choices.items()}
+    def _settle(self, types: list[tuple[int, ColumnType]], block: list[Row], layout: Layout) -> None:
+        if all(kind.fits([row.cells[at] for row in block]) for at, kind in types):
+            return
+        # A bad row is never stored, so it must not change the type of the good ones.
+        problems = _problems(block)
+        layout.reader.read_all(self._values(block, layout), problems)
+        good = [row for position, row in enumerate(block) if position not in problems]
+        for at, kind in types:
+            kind.narrow([row.cells[at] for row in good])
 
     def batches(self, layout: Layout) -> Iterator[Batch]:
-        self._totals = False
-        parsers = self._parsers(layout)
+        kept = (at for at, name in enumerate(self.names) if layout.keeps(name))
+        payload = [(at, ColumnType.of_payload(self.decimal)) for at in kept]
+        key = [] if layout.id is None else [self.names.index(layout.id)]
+        ids = [(at, ColumnType() if self.hints.text_ids else ColumnType.of_ids()) for at in key]
         for block in self.blocks(self._items()):
-            ids, columns = None, {}
-            for (at, is_id), parse in parsers.items():
-                column = [_parsed(parse, row.cells[at]) for row in block]
-                if is_id:
-                    ids = column
-                else:
-                    columns[self.names[at]] = column
-            problems = {at: row.problem for at, row in enumerate(block) if row.problem}
-            values = self._values(block, layout)
-            yield Batch([row.line for row in block], ids, values, payloads_of(columns), self.share, problems)
-        if self._totals:
+            if not any(kind.parsers for _, kind in ids + payload):
+                break
+            self._settle(ids + payload, block, layout)
+            yield Batch.progress(_FIRST_PASS * self.share)
+        for at, kind in ids + payload:
+            if kind.surprises(self.sample[name := self.names[at]]):
+                note(
+                    f"{self.path}: column {name} is kept as text, since it holds {cells.quoted(kind.cause)}."
+                )
+
+        for block in self.blocks(self._items()):
+            yield Batch(
+                [row.line for row in block],
+                next(([kind.read(row.cells[at]) for row in block] for at, kind in ids), None),
+                self._values(block, layout),
+                payloads_of(
+                    {self.names[at]: [kind.read(row.cells[at]) for row in block] for at, kind in payload}
+                ),
+                _FIRST_PASS + (1 - _FIRST_PASS) * self.share,
+                _problems(block),
+            )
+        if self._has_totals:
             note(f"{self.path}: passed over the last row, which holds totals.")
 
 
-def _parsed(parse: Parser, cell: str) -> Any:
-    try:
-        return parse(cell)
-    except ValueError:
-        return None  # an empty id, or a cell of a row that is bad anyway
+def _problems(block: list[Row]) -> dict[int, str]:
+    return {at: row.problem for at, row in enumerate(block) if row.problem}

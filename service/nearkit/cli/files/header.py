@@ -51,6 +51,10 @@ def _names_columns(row: Row, below: list[Row], source: Source) -> bool:
         if len(row.cells) == 1 and only_text and row.cells[0].lower() not in usual:
             raise source.refuse(f"{cells.quoted(row.cells[0])} may be a header or a value; {_ASK}", row.line)
         return True
+    numeric = {at for other in below[:10] for at, cell in enumerate(other.cells) if _is_data(cell)}
+    words = [at for at in numeric if at < len(row.cells) and row.cells[at][:1].isalpha() and at not in data]
+    if len(words) > len(data) and not any(row.cells[at].lower() in cells.MISSING for at in words):
+        return True  # mostly names above numbers, as in lat,lon,2024
     # pandas numbers the columns that have no names, and years make headers too.
     labels = [int(row.cells[at]) for at in data if re.fullmatch("[0-9]{1,6}", row.cells[at])]
     if len(labels) < len(data) or labels != list(range(labels[0], labels[0] + len(labels))):

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from nearkit.cli.files.cells import quoted
 from nearkit.cli.files.payloads import jsonable, unwrapped
 from nearkit.cli.files.source import Batch, Hints, Layout
 from nearkit.cli.files.text import TextSource
@@ -19,7 +20,7 @@ def _record(line: str) -> dict[str, Any]:
     try:
         parsed = from_json(line.strip().removeprefix("\ufeff"))
     except ValueError as error:
-        raise ValueError(f"this is not JSON: {str(error).replace('line 1 ', '')}") from None
+        raise ValueError(f"{quoted(line.strip())} is not JSON: {str(error).replace('line 1 ', '')}") from None
     return parsed if isinstance(parsed, dict) else {"value": parsed}
 
 

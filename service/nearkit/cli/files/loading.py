@@ -1,7 +1,8 @@
 """Storing files in a collection. Reading runs one batch ahead of storing."""
 
 import re
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -45,14 +46,17 @@ class Import:
         try:
             with ExitStack() as stack, progress_bar("Importing") as advance:
                 for source, batch in stack.enter_context(closing(_ahead(self._parts(paths, stack)))):
-                    self._create()
-                    if self._numbered:
-                        self._refuse_overwriting(source, batch)
-                    self._store(source, batch)
+                    if batch.places:
+                        self._create()
+                        if self._numbered:
+                            self._refuse_overwriting(source, batch)
+                        self._store(source, batch)
                     advance(self.stored, batch.share)
             if self.skipped and not self.stored:
                 raise Invalid(f"every row is bad. {self.problems[0]}")
             self._create()
+        except sqlite3.OperationalError as error:
+            raise OSError(f"a temporary file failed ({error}); point TMPDIR at a disk with room") from None
         except NearkitError as error:
             if self.stored:
                 error.detail += f". {self.stored:,} items were stored first; a new run stores each only once"
@@ -90,10 +94,10 @@ class Import:
                     batch.share = (number + batch.share) / len(paths)
                     if groups:
                         groups.add(batch, number)
-                    elif batch.places:
-                        yield source, batch
-        if groups:
-            yield from ((sources[number], batch) for number, batch in groups.batches())
+                    yield source, Batch.progress(batch.share / 2) if groups else batch
+        for number, batch in groups.batches() if groups else ():
+            batch.share = (1 + batch.share) / 2
+            yield sources[number], batch
 
     def _plan(self, source: Source, first: bool) -> Layout:
         if first:
@@ -121,9 +125,8 @@ class Import:
         if batch.ids is None:
             batch.ids = np.arange(count) + (self._hints.first_id or 0) + self._rows
         self._rows += count
-        if self._hints.text_ids or not (
-            isinstance(batch.ids, np.ndarray) and batch.ids.dtype.kind == "i" and batch.ids.ndim == 1
-        ):
+        ready = isinstance(batch.ids, np.ndarray) and (batch.ids.dtype.kind, batch.ids.ndim) == ("i", 1)
+        if self._hints.text_ids or not ready:
             batch.ids = self._ids(batch.ids, problems)
         batch = self._without(source, batch, problems)
         if seen is None or batch.ids is None:
@@ -188,7 +191,7 @@ class Import:
                     n for n in 10 ** np.arange(1, 19) if not self._collection.count({"$id": {"$gte": n}})
                 )
                 raise source.refuse(
-                    f"the file has no ids, and the row number {item.id} is the id of a different item already; "
+                    f"the file has no ids, and the row number {item.id} is a different item's id; "
                     f"add to the collection with --first-id {free}, or replace its items with --first-id 0",
                     batch.places[position[item.id]],
                 )
@@ -207,7 +210,7 @@ def _alike(stored: Any, value: Any, form: Form) -> bool:
     return set(map(repr, stored)) == set(map(repr, value))
 
 
-def _ahead(parts: Iterator[Part]) -> Iterator[Part]:
+def _ahead(parts: Iterator[Part]) -> Generator[Part, None, None]:
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, parts, None)
         while (part := coming.result()) is not None:

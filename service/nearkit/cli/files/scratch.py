@@ -11,6 +11,7 @@ import orjson
 
 from nearkit import limits
 from nearkit.cli.files.source import BATCH_BYTES, Batch, Column
+from nearkit_client.errors import Invalid
 
 
 def _scratch(table: str) -> sqlite3.Connection:
@@ -47,11 +48,11 @@ class SeenIds:
 
 
 class Groups:
-    """Rows gathered by id, wherever in the files they are. With `merge`, their values are members of one set."""
+    """Rows gathered by id, wherever they are. With `merge`, their values are members of one set."""
 
     def __init__(self, merge: bool) -> None:
         self._merge = merge
-        self._database = _scratch("runs (key, rows)")
+        self._database = _scratch("runs (key, count, rows)")
 
     def add(self, batch: Batch, source: int) -> None:
         assert batch.ids is not None
@@ -60,14 +61,18 @@ class Groups:
             rows = slice(start, start := start + sum(1 for _ in run))
             payloads = batch.payloads[rows] if batch.payloads else [{}] * (rows.stop - rows.start)
             id = key if isinstance(key, int) else batch.ids[rows.start]
-            runs.append(
-                (key, pickle.dumps((id, source, batch.places[rows.start], batch.values[rows], payloads)))
-            )
-        self._database.executemany("INSERT INTO runs VALUES (?, ?)", runs)
+            packed = pickle.dumps((id, source, batch.places[rows.start], batch.values[rows], payloads))
+            runs.append((key, len(payloads), packed))
+        self._database.executemany("INSERT INTO runs VALUES (?, ?, ?)", runs)
 
     def batches(self) -> Iterator[tuple[int, Batch]]:
         """Each with the number of the file in which its groups begin."""
         self._database.execute("CREATE INDEX by_key ON runs (key)")
+        largest = "SELECT key, sum(count) FROM runs GROUP BY key HAVING sum(count) > ?"
+        if found := self._database.execute(largest, [limits.SET_POINTS]).fetchone():
+            raise Invalid(
+                f"--group-by: {found[0]} has {found[1]:,} rows, but a set holds {limits.SET_POINTS:,}"
+            )
         total = self._database.execute("SELECT count(*) FROM runs").fetchone()[0]
         rows = self._database.execute("SELECT key, rows FROM runs ORDER BY key, rowid")
         waiting: dict[int, list[Any]] = {}

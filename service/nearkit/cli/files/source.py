@@ -67,6 +67,11 @@ class Batch:
     share: float  # of the file, once these are read
     problems: dict[int, str] = field(default_factory=dict)  # by position
 
+    @classmethod
+    def progress(cls, share: float) -> "Batch":
+        """No rows. Long work yields these, so that the bar moves and Ctrl-C is heard."""
+        return cls([], [], [], None, share)
+
     def take(self, positions: Sequence[int]) -> "Batch":
         def picked(column: Any) -> Any:
             if isinstance(column, np.ndarray):

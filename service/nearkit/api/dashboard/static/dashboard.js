@@ -7,6 +7,7 @@ import { stringify } from "./json.js";
 import { PANELS } from "./panels.js";
 
 const REFRESH_MS = 5000;
+const APPROXIMATE = ["hnsw", "lsh"];
 
 const main = document.querySelector("main");
 const contents = document.querySelector("#contents");
@@ -18,7 +19,7 @@ let shown = {};
 const FACTS = [
   ["Items", (info) => count(info.count)],
   ["Index", indexState],
-  ["Measured recall", (info) => percent(info.measured_recall)],
+  ["Measured recall", (info) => (APPROXIMATE.includes(info.active_index) ? percent(info.measured_recall) : "exact")],
   ["Memory", (info) => bytes(info.memory_bytes)],
   ["Disk", (info) => bytes(info.disk_bytes)],
 ];

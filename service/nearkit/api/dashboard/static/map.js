@@ -99,7 +99,7 @@ export function mapPanel(context) {
     put(colorBy, [...fields.map((field) => clipped(field.name, 30)), "nothing"].map((name) => el("option", {}, name)));
     chooser.hidden = !fields.length;
     const whole = map.among ? `the first ${items(map.among)}` : items(Math.max(context.info.count, sample.length));
-    put(about, `${count(sample.length)} of ${whole}, ${map.how}. Click one for more like it.`);
+    put(about, `${count(sample.length)} of ${whole}, ${map.how}.`);
     draw();
     return map;
   });

@@ -55,7 +55,9 @@ export function searchPanel(context) {
       pad.show(query, hits, at);
       list.querySelectorAll("tbody tr").forEach((row, other) => row.classList.toggle("chosen", other === at));
     };
-    const columns = itemColumns(context, hits);
+    // The panel is narrow, and numbers say less than a payload does.
+    const crowded = !pad && info.dim && hits.some((hit) => Object.keys(hit.payload ?? {}).length);
+    const columns = itemColumns(context, hits).filter(({ title }) => !(crowded && title === "Value"));
     const far = (hit, at) =>
       pad ? button(distance(info, hit.distance), () => choose(at), { class: "quiet", title: "Lay this shape over the query" }) : distance(info, hit.distance);
     columns.splice(1, 0, { title: "Distance", number: true, cell: far });
