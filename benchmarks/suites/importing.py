@@ -43,7 +43,7 @@ def imported(server: Server, path: Path) -> tuple[float, float]:
 
 
 def run(quick: bool) -> list[Table]:
-    values = np.asarray(dataset("sift")["base"][: 200_000 if quick else None], np.float32)
+    values = np.asarray(dataset("sift")["base"][: 400_000 if quick else None], np.float32)
     table = Table(
         "Importing sift from Parquet into a server, with no index to build",
         ["rows", "upsert from memory, s", "import, s", "ratio", "importer's peak, MB"],
