@@ -63,6 +63,7 @@ class Model:
 
     def __init__(self, metric, set_distance):
         self.random, self.signed, self.held = np.random.default_rng(0), metric == "dot", {}
+        self.sums = set_distance not in (None, "hausdorff", "directed_hausdorff") and metric == "jaccard"
         point, choice = (metric, DIMS[metric], "float32"), settings_of(metric, None)["metric"]
         self.size, most = (150, 4) if set_distance else (400, 1)
         sets = [random_set(self.random, point, self.random.integers(most) + 1) for _ in range(self.size + 2)]
@@ -93,7 +94,14 @@ class Model:
     def assert_exact(self, results, k=K, radius=np.inf, third=None):
         for hits, (ids, true) in zip(results, self.truths(third), strict=True):
             assert hits.exact
-            oracle.assert_exact([hit.id for hit in hits], hits.distances, ids, true, k, radius)
+            found = [hit.id for hit in hits]
+            if self.sums:  # equal sums of other terms may differ in the last bit, which then orders them
+                own = [true[ids.index(name)] for name in found]
+                assert own == pytest.approx(np.sort(true[true <= radius])[:k], rel=1e-9, abs=1e-9)
+                assert hits.distances == pytest.approx(own, rel=1e-6, abs=1e-6)
+                assert len(set(found)) == len(found)
+            else:
+                oracle.assert_exact(found, hits.distances, ids, true, k, radius)
 
     def assert_sound(self, results):
         """What holds on any index. Returns the recall."""

@@ -90,6 +90,16 @@ def test_awkward_data_stays_exact_and_shallow(name, shape):
     assert name == "pivots" or depth_of(index) <= 30
 
 
+@each_index
+def test_long_vectors_are_bounded_by_their_sketch(name):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(20_000, 4)) @ rng.normal(size=(4, 64))
+    index, values = built(name, points, 15_000)
+    assert index.structure.sketch
+    assert assert_true_hits(index, values, points, points[-2:] + 0.1, 10).evaluated.mean() < 300
+    assert_true_hits(index, values, points, points[:1], 19_000)  # more than the shortlist holds
+
+
 @each_tree
 def test_sorted_inserts_keep_searches_short_and_memory_bounded(name):
     points = np.arange(6000.0)[:, None]

@@ -78,12 +78,8 @@ class Arena(NamedTuple):
             return self
         # Searches of the old arrays must never see a link into the new ones.
         own = with_room(self.branches, branches) if branches > len(self.branches) else _copy(self.branches)
-        return Arena(
-            own,
-            *(with_room(array, len(own)) for array in self.by_branch[1:]),
-            *(with_room(array, entries) for array in self.by_entry),
-            self.used,
-        )
+        by_branch = [own, *(with_room(array, len(own)) for array in self.by_branch[1:])]
+        return Arena._make([*by_branch, *(with_room(array, entries) for array in self.by_entry), self.used])
 
     def levels(self, top: int = 0) -> Iterator[np.ndarray]:
         """A branch and those below it, a level at a time."""

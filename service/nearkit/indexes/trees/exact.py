@@ -97,12 +97,14 @@ class Structure(ABC):
         build.halt.check()
 
     def sketch_rows(self, values: Blobs, slots: np.ndarray, build: Build, out: U8Rows) -> None:
+        if (sketch := self.sketch) is None:
+            return
+
         def encode(start: int, end: int) -> None:
             build.halt.check()
             out[start:end] = sketch.encode(values.take(slots[start:end]))
 
-        if sketch := self.sketch:
-            build.workers.spans(encode, 0, len(slots), 2048)
+        build.workers.spans(encode, 0, len(slots), 2048)
 
 
 class ExactIndex(Index):

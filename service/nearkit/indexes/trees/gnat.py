@@ -20,9 +20,8 @@ class _Cells(Tree):
     def split(self, ruler: Ruler, group: Group) -> Partition:
         count = self.parts_for(group)
         # With the farthest from the router above, a crowd of copies can't hide the other items.
-        sample = np.append(
-            ruler.sample(group.slots, _CANDIDATES * count), ruler.farthest(group.slots, group.gaps)
-        )
+        farthest = np.int32(ruler.farthest(group.slots, group.gaps))
+        sample = np.append(ruler.sample(group.slots, _CANDIDATES * count), farthest)
         net = ruler.greedy_net(sample, sample[0], ruler.distances(sample[0], sample), count)
         return ruler.nearest(group.slots, net.routers, self.fanout)
 

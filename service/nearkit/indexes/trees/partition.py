@@ -51,9 +51,9 @@ class Ruler(NamedTuple):
         stride = next(step for step in itertools.count(int(size * 0.618) + 1) if math.gcd(step, size) == 1)
         return slots[np.arange(1, min(count, size) + 1) * stride % size]
 
-    def farthest(self, slots: I32, gaps: F64) -> np.int32:
+    def farthest(self, slots: I32, gaps: F64) -> int:
         modest = self.modest(slots)
-        return slots[modest][gaps[modest].argmax()]
+        return int(slots[modest][gaps[modest].argmax()])
 
     def within(self, distances: Any, near: Any, far: Any) -> bool:
         """Whether the distances are in the range, but for less rounding than searches allow for."""

@@ -40,12 +40,11 @@ class Shortlist(NamedTuple):
 
     @staticmethod
     def of(sketch: int, query_rows: U8Rows, slack: float, item_cost: float) -> "Shortlist":
-        return Shortlist(
-            *(sketch, query_rows, 3 * slack + _UNDERFLOW, item_cost),
-            *(np.empty(BLOCK, kind) for kind in (np.int32, np.float32, np.float32)),
-            *(np.empty(_CAPACITY, kind) for kind in (np.int32, np.float32, np.int32, np.float32)),
-            np.empty(_BUCKETS + 1, np.int32),
-            np.zeros(2, np.int64),
+        by_pick = [np.empty(BLOCK, kind) for kind in (np.int32, np.float32, np.float32)]
+        listed = [np.empty(_CAPACITY, kind) for kind in (np.int32, np.float32) * 2]
+        counts = np.empty(_BUCKETS + 1, np.int32), np.zeros(2, np.int64)
+        return Shortlist._make(
+            [sketch, query_rows, 3 * slack + _UNDERFLOW, item_cost, *by_pick, *listed, *counts]
         )
 
 

@@ -133,7 +133,7 @@ def _pick(
     for entry in range(first, last):
         bound = shell_bound(least, most, arena.gaps[entry], arena.gaps[entry])
         shortlist.picks[count], shortlist.pick_bounds[count] = entry, bound
-        count += bound <= horizon
+        count += int(bound <= horizon)
     return count
 
 

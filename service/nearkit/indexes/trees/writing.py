@@ -82,7 +82,7 @@ def _choose(arena: Arena, ruler: Ruler, rules: Rules, first: int, count: int, di
             distances[i] = measure(ruler.probe, ruler.values, branch.router, cutoff)
         growth = max(distances[i] - branch.far, branch.near - distances[i], 0.0) if rules.by_shell else 0.0
         # Shells run from the outermost in, and must not come to overlap. Other ties go to the smallest.
-        tie = np.int64(branch.size) if growth == 0 else i if distances[i] > branch.far else -i
+        tie = branch.size if growth == 0 else i if distances[i] > branch.far else -i
         key = (growth, distances[i], tie)
         if key < best_key:
             best, best_key = i, key
