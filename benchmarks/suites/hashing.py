@@ -85,7 +85,9 @@ def signed(sets: Iterable[Iterable[str]], permutations: int) -> Iterator[MinHash
     )
 
 
-def banding(sets: list[frozenset[str]], queries: list[list[str]], true: Sequence[np.ndarray]) -> tuple[int, int]:
+def banding(
+    sets: list[frozenset[str]], queries: list[list[str]], true: Sequence[np.ndarray]
+) -> tuple[int, int]:
     """The most rows per band, which leave the least to rescore, and the fewest bands that reach the recall.
 
     Worked out in NumPy, since building datasketch's index for each would take minutes.

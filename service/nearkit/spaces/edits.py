@@ -4,6 +4,8 @@ One word holds the vertical differences of 64 rows of the table. A longer query 
 64 rows, so memory follows the strings' lengths whatever their alphabet.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nearkit.kernels.jit import I64, callback, helper, inlined, macro
@@ -59,14 +61,15 @@ def aim_string(probe: State, address: int, size: int) -> int:
 
 
 @inlined
-def _advance(matches: int, up: int, down: int, step: int) -> tuple[int, int, int, int]:
+def _advance(matches: int, up: int, down: int, step: int) -> tuple[Any, Any, Any, Any]:
     """The next column's rises and falls, and the rises and falls that lead across to it.
 
     `step` is the difference between the two columns in the row above the strip.
     """
-    fell = np.int64(step < 0)
+    fell = int(step < 0)
     matches |= down | fell
-    same = (np.int64(np.uint64(matches & up) + np.uint64(up)) ^ up) | matches
+    carried = np.int64(np.uint64(matches & up) + np.uint64(up))  # a signed sum may not overflow
+    same = (carried ^ up) | matches
     rises, falls = down | ~(same | up), same & up
     rises_above, falls_above = rises << 1 | (step > 0), falls << 1 | fell
     return falls_above | ~(same | rises_above), same & rises_above, rises, falls

@@ -21,7 +21,7 @@ def float_bits(x: float) -> Any:
 
 
 @inlined
-def from_bits(bits: int) -> Any:
+def from_bits(bits: Any) -> Any:
     return np.int64(bits).view(np.float64)
 
 

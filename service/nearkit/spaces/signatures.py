@@ -61,7 +61,7 @@ def _bound_all(query_row: int, rows: int, slots_at: int, count: int, out_at: int
     words = array_at(query_row, 1, np.int64)[0]
     query = array_at(query_row + 8, words, np.int64)
     slots, out = array_at(slots_at, count, np.int32), array_at(out_at, count, np.float32)
-    strays = 0
+    strays = np.int32(0)
     for i in range(1, count):
         strays |= np.int32(slots[i] - slots[i - 1] - 1)
     # With the number of words a constant, a run of slots is done a vector of items at a time.

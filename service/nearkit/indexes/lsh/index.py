@@ -88,7 +88,8 @@ class Lsh(Index):
         if last <= first:
             return
         if self._contents is None:
-            fit, runs, rows = self._fitted(values, alive, build), [], NO_ROWS
+            fit, rows = self._fitted(values, alive, build), NO_ROWS
+            runs: list[Run] = []
             self._surveyed = last
         else:
             fit, runs, _, rows, _ = self._contents

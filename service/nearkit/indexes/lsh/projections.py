@@ -86,7 +86,7 @@ def _guess_sides(
 
 def _normal_below(x: np.ndarray) -> np.ndarray:
     # A neighbor is not at one fixed distance, so the tails are heavier than a single normal's.
-    return (1 + sum(_erf(x / (math.sqrt(2) * spread)) for spread in (0.7, 1.0, 1.6)) / 3) / 2
+    return (1 + np.mean([_erf(x / (math.sqrt(2) * spread)) for spread in (0.7, 1.0, 1.6)], axis=0)) / 2
 
 
 class Projections(Family):

@@ -89,7 +89,7 @@ def _gather(task: Task, q: int, runs: I64Rows, sketch: Bounds, scratch: Scratch)
                         break
                     continue
                 scratch.candidates[count] = slot
-                count += np.int64(has(unseen, slot))
+                count += has(unseen, slot) != 0
                 remove(unseen, slot)
                 prefetch(row_address(sketch.items, slot))
                 if count == _BLOCK:
