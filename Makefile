@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run test lint bench bench-quick soak cluster test-deploy
+
+run: .venv/has-server
+	$(BIN)/nearkit serve $(ARGS)
+
+# Compiling first keeps the test processes from each compiling the same kernels.
+test: .venv/has-dev
+	$(BIN)/nearkit compile
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/nearkit compile
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-quick:
+	$(MAKE) bench ARGS="--quick $(ARGS)"
+
+test-deploy: .venv/has-dev
+	$(BIN)/pytest tests/deploy/test_image.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-server: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@
