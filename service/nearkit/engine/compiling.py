@@ -3,13 +3,13 @@
 import functools
 import importlib
 import pkgutil
+from pathlib import Path
 
-import nearkit
 from nearkit.filters import columns
 from nearkit.indexes import scan, task
 from nearkit.kernels import blobs, jit
-from nearkit.spaces import probe
-from nearkit.storage import id_order, id_table
+from nearkit.spaces import angular, numbers, probe
+from nearkit.storage import id_order, id_table, ids
 
 _COMPILED_PACKAGES = ("kernels", "spaces", "indexes", "filters", "storage", "geometry")
 
@@ -17,14 +17,14 @@ _COMPILED_PACKAGES = ("kernels", "spaces", "indexes", "filters", "storage", "geo
 @functools.cache
 def compile_engine() -> None:
     """What any collection may call, whatever its space and index."""
-    jit.load(blobs, probe, task, scan, id_table, id_order)
+    jit.load(blobs, probe, numbers, angular, task, scan, ids, id_table, id_order)
     columns.compile()
 
 
 def compile_all() -> None:
     """Fill the disk cache with every kernel, for this CPU."""
     for package in _COMPILED_PACKAGES:
-        path = f"{nearkit.__path__[0]}/{package}"
+        path = str(Path(__file__).parents[1] / package)
         for found in pkgutil.walk_packages([path], f"nearkit.{package}."):
             if ".postgres" not in found.name:  # those have no kernels, and need an optional library
                 jit.load(importlib.import_module(found.name), callbacks=True)

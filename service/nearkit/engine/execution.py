@@ -93,21 +93,20 @@ def execute(
         if matching and indexed < count:
             flat.search_from(task._replace(limit=count) if indexed else task, indexed)
         halt.check()
-        sort_hits(task)
+        declined = sort_hits(task)
     finally:
         view.probes.give_back(probe, longest)
     found = Found(
-        task.slots, task.distances, task.sizes, task.evaluated, np.full(queries.length, not indexed)
+        task.slots,
+        task.distances,
+        task.sizes,
+        task.evaluated,
+        (np.zeros if indexed else np.ones)(queries.length, bool),
     )
     if question.radius < np.inf:
         width = max(1, int(task.sizes.max()))
         found = found._replace(slots=task.slots[:, :width].copy(), distances=task.distances[:, :width].copy())
-    if not indexed:
-        return found
-    unanswered = (
-        task.declined if question.radius < np.inf else task.declined | (task.sizes < min(k, matching))
-    )
-    if unanswered.any():
-        rows = np.flatnonzero(unanswered)
+    if indexed and declined:
+        rows = np.flatnonzero(task.declined)
         return found.replaced(rows, execute(view, flat, flat, 0, queries.take(rows), question, halt, through))
     return found

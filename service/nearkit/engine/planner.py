@@ -11,14 +11,13 @@ import numpy as np
 from nearkit.engine.calibration import calibrate
 from nearkit.engine.execution import Found, Question, chunk_size, execute
 from nearkit.engine.generation import Indexes
-from nearkit.engine.recall import WARM, Curve, Sample
+from nearkit.engine.recall import WARM, WINDOW, Curve, Sample
 from nearkit.engine.view import View
 from nearkit.indexes.index import Index
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt, Workers
 
 _FEW = 512  # a scan of this many items beats any index
-_SAMPLES_WAITING = 2048
 _SAMPLE_BYTES = 8 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _RACE_QUERIES = 8
@@ -138,19 +137,20 @@ class Planner(NamedTuple):
             return self.scan(queries, question)
         found = self._run(main, estimate.effort, queries, question)
         if question.radius == np.inf:
-            reaches = found.distances[:, -1]
+            reaches = found.distances[:, -1].tolist()
             if curve.shifted(reaches) and not fresh:
                 return self._to_target(queries, question, target, fresh=True)
             # The curve says nothing about a query that is farther from its hits than any it has seen.
-            strange = np.flatnonzero(reaches > curve.farthest + 0.02 * abs(curve.farthest))
-            if len(strange):
+            if max(reaches) > (known := curve.farthest + 0.02 * abs(curve.farthest)):
+                strange = np.flatnonzero(found.distances[:, -1] > known)
                 found = found.replaced(strange, self.scan(queries.take(strange), question).found)
         return Outcome(found, estimate.recall)
 
     def _sample(self, curve: Curve, queries: Blobs, question: Question) -> None:
-        most = min(_SAMPLES_WAITING, max(WARM, _SAMPLE_BYTES // max(1, queries.longest())))
-        room = min(most - len(curve.waiting), queries.length)
-        if room > 0:
+        if not (wanted := curve.wants(queries.length)):
+            return
+        most = min(WINDOW, max(WARM, _SAMPLE_BYTES // max(1, queries.longest())))
+        if (room := min(most - len(curve.waiting), wanted)) > 0:
             if room < queries.length:
                 queries = queries.take(np.array(random.sample(range(queries.length), room)))
             condition, idle = question.selection.filter, not curve.waiting

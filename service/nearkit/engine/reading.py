@@ -94,7 +94,7 @@ class Included(NamedTuple):
         return [space.decode(view.values.at(slot)) for slot in slots.tolist()]
 
     def items(self, space: Space, view: View, slots: np.ndarray) -> list[dict[str, Any]]:
-        columns = {"id": decode_ids(view.ids.take(slots)).tolist()}
+        columns = {"id": decode_ids(view.ids, slots).tolist()}
         if (values := self.values(space, view, slots)) is not None:
             columns["value"] = values
         if (payloads := self.payloads(view, slots)) is not None:

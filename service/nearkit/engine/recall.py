@@ -21,6 +21,7 @@ WINDOW = 4096  # the latest queries that a curve rests on
 _KINDS = 64
 _SIGMAS = 1.3  # the margin for sampling error: a one-sided 90% bound
 _RECENT = 128  # queries in the running test for a shift
+_SAMPLED_ONE_IN = 50
 _STALE_TURNOVER = 0.25
 
 
@@ -60,7 +61,8 @@ class Curve:
         self.scan_seconds = 0.0
         self.waiting: deque[Sample] = deque()
         self.strictest = 0.0  # the highest target asked for
-        self.farthest = self._median = math.inf
+        self._seen = 0
+        self.farthest = self._median = self._too_many_beyond = math.inf
         self._usual_beyond = self._recent_beyond = 0.0
         self._estimates: dict[float, Estimate | None] = {}
 
@@ -77,16 +79,23 @@ class Curve:
             self.farthest, self._median = float(merged.reaches.max()), float(np.median(merged.reaches))
             usual = float(np.mean(merged.reaches > self._median))
             self._recent_beyond += usual - self._usual_beyond
-            self._usual_beyond = usual
+            noise = 0.5 * math.sqrt(0.5 / _RECENT + 1 / max(WARM, len(merged.reaches)))
+            self._usual_beyond, self._too_many_beyond = usual, usual + 4 * noise
         self.trial, self._estimates = merged, {}
         self.tried += tried
 
-    def shifted(self, reaches: np.ndarray) -> bool:
+    def shifted(self, reaches: list[float]) -> bool:
         """Whether recent queries lie farther from their hits than those the curve was measured on."""
-        beyond = np.count_nonzero(reaches > self._median) / len(reaches)
+        beyond = sum(map(self._median.__lt__, reaches)) / len(reaches)
         self._recent_beyond += (beyond - self._recent_beyond) * (1 - (1 - 1 / _RECENT) ** len(reaches))
-        noise = 0.5 * math.sqrt(0.5 / _RECENT + 1 / max(WARM, len(self.trial.reaches)))
-        return self._recent_beyond > self._usual_beyond + 4 * noise
+        return self._recent_beyond > self._too_many_beyond
+
+    def wants(self, queries: int) -> int:
+        """How many of these queries to sample: all while the curve is young, then a few."""
+        self._seen, before = self._seen + queries, self._seen
+        if self.tried + len(self.waiting) < WINDOW:
+            return queries
+        return self._seen // _SAMPLED_ONE_IN - before // _SAMPLED_ONE_IN
 
     def estimate(self, target: float) -> Estimate | None:
         """The least effort that should reach the target, if any that was tried does."""

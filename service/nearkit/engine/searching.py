@@ -99,7 +99,7 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
     main = planner.indexes.main
     answers = Answers(
         offsets=np.zeros(queries.length + 1, np.int64),
-        ids=decode_ids(view.ids.take(hits.slots)),
+        ids=decode_ids(view.ids, hits.slots),
         distances=hits.distances,
         exact=(hits.scanned | main.exact) & (not request.epsilon),
         truncated=hits.truncated,
@@ -137,7 +137,7 @@ def _explained(hits: Hits, index: str, expected: float | None, answers: Answers,
 def _joined(parts: list[Hits]) -> Hits:
     if not parts:
         none = np.empty(0, np.int64)
-        return Hits(none, np.empty(0), none, None, none, np.empty(0, bool))
+        return Hits(np.empty(0, np.int32), np.empty(0), none, None, none, np.empty(0, bool))
     return Hits(
         *(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True))
     )  # type: ignore[arg-type]

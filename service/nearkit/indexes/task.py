@@ -42,26 +42,18 @@ def new_task(
     radius: float = np.inf,
     epsilon: float = 0.0,
 ) -> Task:
-    n = queries.length
-    task = Task(
-        *(probe, queries, values, ids, allowed, matching, limit, float(radius), float(epsilon)),
-        distances=np.empty((n, k)),
-        slots=np.empty((n, k), np.int32),
-        sizes=np.zeros(n, np.int64),
-        cutoffs=np.empty(n),
-        horizons=np.empty(n),
-        evaluated=np.zeros(n, np.int64),
-        declined=np.zeros(n, np.uint8),
-    )
-    _open(task)
-    return task
+    n, radius = queries.length, float(radius)
+    cutoffs = np.empty(n)
+    cutoffs.fill(radius if radius == np.inf else _reach(probe, radius))
+    hits = np.empty((n, k)), np.empty((n, k), np.int32), np.zeros(n, np.int64)
+    tallies = np.zeros(n, np.int64), np.zeros(n, np.uint8)
+    given = probe, queries, values, ids, allowed, matching, limit, radius, float(epsilon)
+    return Task(*given, *hits, cutoffs, cutoffs.copy(), *tallies)
 
 
 @kernel
-def _open(task: Task) -> None:
-    start = reach(task.probe, task.radius) if task.radius < np.inf else np.inf
-    for q in range(task.queries.length):
-        task.cutoffs[q] = task.horizons[q] = start
+def _reach(probe: int, radius: float) -> float:
+    return reach(probe, radius)
 
 
 @inlined
@@ -124,11 +116,19 @@ def consider(task: Task, q: int, slot: int) -> None:
 
 
 @kernel
-def sort_hits(task: Task) -> None:
-    """Turn each heap into a list by distance, then id."""
+def sort_hits(task: Task) -> int:
+    """Turn each heap into a list by distance, then id, and count the queries that the scan must answer.
+
+    Those are the declined ones, which now include any that is short of hits without a radius.
+    """
+    declined = 0
     for q in range(task.queries.length):
+        if task.radius == np.inf and task.sizes[q] < min(task.slots.shape[1], task.matching):
+            task.declined[q] = 1
+        declined += task.declined[q] != 0
         distances, slots = task.distances[q], task.slots[q]
         for last in range(task.sizes[q] - 1, 0, -1):
             distance, slot = distances[last], slots[last]
             distances[last], slots[last] = distances[0], slots[0]
             _sink(task, q, last, distance, slot)
+    return declined

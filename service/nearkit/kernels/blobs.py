@@ -35,8 +35,9 @@ class Blobs(NamedTuple):
 
     @staticmethod
     def of_rows(rows: np.ndarray) -> "Blobs":
-        rows = np.require(rows, requirements="CAW")
-        return Blobs(rows.reshape(-1).view(np.uint8), NO_OFFSETS, rows.shape[1] * rows.itemsize, len(rows))
+        if not rows.flags.carray:  # contiguous, aligned and writable
+            rows = rows.copy()
+        return Blobs(rows.ravel().view(np.uint8), NO_OFFSETS, rows.shape[1] * rows.itemsize, len(rows))
 
     @staticmethod
     def joined(parts: Sequence["Blobs"]) -> "Blobs":

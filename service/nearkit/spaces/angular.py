@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearkit.kernels.blobs import Blobs
-from nearkit.kernels.jit import F64, callback, inlined, strict
+from nearkit.kernels.blobs import Blobs, locate
+from nearkit.kernels.jit import F64, callback, inlined, kernel, strict
 from nearkit.kernels.native import array_at
 from nearkit.spaces.codes import CHORD, PRODUCT
 from nearkit.spaces.probe import State
@@ -84,6 +84,19 @@ def _reach(probe: State, distance: float) -> float:
     return np.sqrt(2 * (max(distance, 0.0) + 2.0**-43))
 
 
+@kernel
+def _first_zero(vectors: Blobs, number_bytes: int) -> int:
+    for i in range(vectors.length):
+        address, size = locate(vectors, i)
+        count = size // number_bytes
+        narrow, wide, d = array_at(address, count, np.float32), array_at(address, count, np.float64), 0
+        while d < count and (wide[d] if number_bytes == 8 else narrow[d]) == 0:
+            d += 1
+        if d == count:
+            return i
+    return -1
+
+
 class Cosine(VectorSpace):
     """1 − cos breaks the triangle inequality, so the inner distance is the chord between unit vectors."""
 
@@ -94,9 +107,8 @@ class Cosine(VectorSpace):
 
     def encode(self, values: Any, label: Label) -> Blobs:
         encoded = super().encode(values, label)
-        directed = encoded.rows(self.dtype).any(axis=1)
-        if not directed.all():
-            where = label(int(directed.argmin()))
+        if (zero := _first_zero(encoded, self.dtype.itemsize)) >= 0:
+            where = label(zero)
             raise Invalid(f"{where}: is all zeros as {self.dtype}, so it has no direction for cosine")
         return encoded
 

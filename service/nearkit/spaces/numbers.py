@@ -1,13 +1,14 @@
 """Reading arrays of numbers or bits from requests: lists, NumPy arrays, or the packed form."""
 
-import binascii
 import math
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pybase64
 
 from nearkit import limits
+from nearkit.kernels.jit import F32, F64, inlined, kernel
 from nearkit.spaces.space import Label
 from nearkit_client.errors import Invalid
 
@@ -28,7 +29,7 @@ def unpack(packed: dict[str, Any], where: str) -> np.ndarray:
     ):
         raise Invalid(f"{where}: a packed shape is a list of 1 to 3 sizes, each at most {limits.SET_POINTS}")
     try:
-        data = binascii.a2b_base64(packed["data"], strict_mode=True)
+        data = pybase64.b64decode(packed["data"], validate=True)
     except (ValueError, TypeError):
         raise Invalid(f"{where}: packed data is not base64") from None
     stored = [*shape[:-1], (shape[-1] + 7) // 8] if name == "bits" else shape
@@ -80,6 +81,8 @@ def read_rows(values: Any, dim: int, label: Label, *, bools: bool = False) -> np
     kinds = {int, float, bool} if bools else {int, float}
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.shape[1:] == (dim,):
         return values
+    if len(values) == 1:
+        return _row(values[0], dim, label(0), kinds)[None]
     if not len(values):
         return np.empty((0, dim))
     if (
@@ -91,17 +94,40 @@ def read_rows(values: Any, dim: int, label: Label, *, bools: bool = False) -> np
             return np.array(values, np.float64)
         except OverflowError:
             pass  # the row-by-row reading names the culprit
-    rows = [_row(value, dim, label(i), kinds) for i, value in enumerate(values)]
-    return rows[0][None] if len(rows) == 1 else np.array(rows)
+    return np.array([_row(value, dim, label(i), kinds) for i, value in enumerate(values)])
 
 
 def read_coordinates(values: Any, dim: int, dtype: np.dtype, label: Label) -> np.ndarray:
     """A contiguous (n, dim) array of finite numbers within the limit, rounded to `dtype`."""
     rows = read_rows(values, dim, label)
-    if rows.size and not -limits.COORDINATE <= float(rows.min()) <= float(rows.max()) <= limits.COORDINATE:
-        row, at = np.argwhere(~(np.abs(rows.astype(np.float64)) <= limits.COORDINATE))[0]
+    narrow = rows.dtype == np.float32
+    rows = np.array(rows, np.float32 if narrow else np.float64, order="C")
+    place = (_first_wild_narrow if narrow else _first_wild_wide)(rows.ravel())
+    if place >= 0:
+        row, at = divmod(place, dim)
         raise Invalid(
             f"{label(row)}: position {at} holds {rows[row, at]}; a coordinate must be finite "
             f"and at most {limits.COORDINATE:g} in size"
         )
-    return np.array(rows, dtype, order="C")
+    return rows.astype(dtype, copy=False)
+
+
+@inlined
+def _first_wild(numbers: np.ndarray) -> int:
+    tame = 0
+    for i in range(len(numbers)):
+        tame += abs(numbers[i]) <= limits.COORDINATE
+    for i in range(len(numbers) if tame < len(numbers) else 0):
+        if not abs(numbers[i]) <= limits.COORDINATE:
+            return i
+    return -1
+
+
+@kernel
+def _first_wild_narrow(numbers: F32) -> int:
+    return _first_wild(numbers)
+
+
+@kernel
+def _first_wild_wide(numbers: F64) -> int:
+    return _first_wild(numbers)

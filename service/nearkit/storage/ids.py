@@ -6,12 +6,12 @@ import numpy as np
 
 from nearkit import limits
 from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.jit import I32, I64, U8, kernel
 from nearkit_client.errors import Invalid
 
 INTEGER, STRING = b"\x01", b"\x02"
 INTEGER_WIDTH = 9
-_LAYOUT = np.dtype([("kind", np.uint8), ("biased", ">u8")])
-_BIAS = 1 << 63
+_BIAS, _SIGN = 1 << 63, -(1 << 63)
 
 
 def encode_ids(ids: Sequence[int | str], label: Callable[[int], str]) -> list[bytes]:
@@ -34,8 +34,19 @@ def decode_id(encoded: bytes) -> int | str:
     return int.from_bytes(encoded[1:]) - _BIAS if encoded[:1] == INTEGER else encoded[1:].decode()
 
 
-def decode_ids(ids: Blobs) -> np.ndarray:
+def decode_ids(ids: Blobs, slots: I32) -> np.ndarray:
     """As int64 if the blobs have one width, which says that all are integers; else as objects."""
-    if ids.width:
-        return (ids.used().view(_LAYOUT)["biased"] ^ np.uint64(_BIAS)).view(np.int64)
-    return np.fromiter(map(decode_id, ids.tolist()), object, ids.length)
+    if not ids.width:
+        return np.fromiter(map(decode_id, ids.take(slots).tolist()), object, len(slots))
+    integers = np.empty(len(slots), np.int64)
+    _decode_integers(ids.data, slots, integers)
+    return integers
+
+
+@kernel
+def _decode_integers(data: U8, slots: I32, integers: I64) -> None:
+    for i in range(len(slots)):
+        biased = 0
+        for byte in range(1, INTEGER_WIDTH):
+            biased = biased << 8 | data[INTEGER_WIDTH * slots[i] + byte]
+        integers[i] = biased ^ _SIGN

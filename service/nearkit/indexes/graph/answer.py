@@ -1,5 +1,7 @@
 """Answering queries: walk, then measure the best nodes truly."""
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,20 @@ class Rescoring(NamedTuple):
     needed: int  # with fewer wanted slots than this in a full pool, the walk was too narrow
     least: int  # slots measured in any case
     margin: float  # others are, if their code distance is within this factor of the k-th
+
+
+@functools.lru_cache(256)
+def rescoring(k: int, effort: int, matching: int, noise: float) -> Rescoring:
+    """`noise` is the codes' relative error. Both allowances grow with effort, so that recall tends to 1."""
+    margin = 1 + noise * max(2.0, 2 + math.log2(effort / k) / 3)
+    return Rescoring(min(matching, max(k, effort // 3)), k + effort // 12 if noise else k, margin)
+
+
+@functools.lru_cache(256)
+def beam_for(k: int, effort: int, scale: float, nodes: int) -> Beam:
+    width = min(round(effort * scale), nodes)
+    size = max(width, min(round((1.5 * k + 3) * scale), nodes))
+    return Beam(width, -(-size // BLOCK) * BLOCK)
 
 
 @inlined

@@ -1,19 +1,16 @@
 """The graph as an index: fitting, growth, search settings and snapshots."""
 
-import math
 import sys
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from nearkit.indexes.graph.answer import Rescoring, answer
+from nearkit.indexes.graph.answer import answer, beam_for, rescoring
 from nearkit.indexes.graph.building import Builder, Scratches, pools_in
 from nearkit.indexes.graph.coder import Coder, Placement
 from nearkit.indexes.graph.fitting import fit_codes
-from nearkit.indexes.graph.pool import BLOCK
 from nearkit.indexes.graph.repair import reconnect, renumber
-from nearkit.indexes.graph.walk import Beam
 from nearkit.indexes.graph.web import BYTES, DEGREE, RING, VALUES, Web
 from nearkit.indexes.index import Build, Index
 from nearkit.indexes.task import Task
@@ -21,7 +18,6 @@ from nearkit.kernels import bitset, jit
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8
 from nearkit.kernels.memory import with_room, zeros
-from nearkit.spaces.codes import LEAST_DIM
 from nearkit.spaces.sketch import Arrays
 from nearkit.spaces.space import Space
 from nearkit.spaces.vectors import VectorSpace
@@ -74,10 +70,9 @@ class Graph(Index):
     def _fit(self, values: Blobs, build: Build) -> None:
         base = self.space.base
         self._coder, self._wear = None, Wear(fitted=values.length)
-        if isinstance(base, VectorSpace) and base.coding is not None and base.dim >= LEAST_DIM:
-            if fit := fit_codes(base.coding, base.dim, base.dtype, values, build):
-                self._coder, self._wear.noise = fit.coder, min(fit.noise, 1.0)
-                self._wear.usual_error = float(np.quantile(self._errors(values, 256), 0.99))
+        if isinstance(base, VectorSpace) and (fit := fit_codes(base, values, build)):
+            self._coder, self._wear.noise = fit.coder, min(fit.noise, 1.0)
+            self._wear.usual_error = float(np.quantile(self._errors(values, 256), 0.99))
         self._state = self._blank(values, values.length), Scratches(values.length)
 
     def _errors(self, values: Blobs, most: int) -> np.ndarray:
@@ -138,27 +133,25 @@ class Graph(Index):
 
     def search(self, task: Task, effort: int) -> None:
         web, scratches = self._state
-        web = web._replace(values=task.values)
-        queries = Blobs.of_rows(self._coder.queries(task.queries)) if self._coder else task.queries
+        if self._coder:
+            queries = Blobs.of_rows(self._coder.queries(task.queries))
+        else:  # the task's values reach every node that may be linked while this search runs
+            web, queries = web._replace(values=task.values), task.queries
         k = task.slots.shape[1] if task.radius == np.inf else min(task.slots.shape[1], _RADIUS_HITS)
         # Unwanted nodes still route, so the beam widens to hold as many wanted ones.
         scale = max(1.0, task.limit / task.matching)
-        margin = 1 + self._wear.noise * max(2.0, 2 + math.log2(effort / k) / 3)
-        rule = Rescoring(
-            min(task.matching, max(k, effort // 3)), k + effort // 12 * (web.kind != VALUES), margin
-        )
+        rule = rescoring(k, effort, min(task.matching, max(k, effort)), self._wear.noise)
         which, (scratch, keys) = np.arange(queries.length, dtype=np.int32), scratches.borrow()
         while True:
-            width = min(round(effort * scale), task.limit)
-            size = max(width, min(round((1.25 * k + 3) * scale), task.limit))
-            beam = Beam(width, -(-size // BLOCK) * BLOCK)
-            which = which[: answer(web, task, queries, which, beam, rule, scratch, pools_in(keys, beam))]
-            scale *= 4
-            if not len(which) or effort * scale > 64 + task.matching / _SCANNED_PER_EXPANSION:
+            beam = beam_for(k, effort, scale, task.limit)
+            narrow = answer(web, task, queries, which, beam, rule, scratch, pools_in(keys, beam))
+            if not narrow:
+                break
+            which, scale = which[:narrow], 4 * scale
+            if effort * scale > 64 + task.matching / _SCANNED_PER_EXPANSION:
+                task.declined[which] = 1
                 break
         scratches.give_back((scratch, keys))
-        if len(which):
-            task.declined[which] = 1
 
     def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
         old, kept = self._state[0], kept[: np.searchsorted(kept, self.count)]
