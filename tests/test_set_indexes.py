@@ -18,9 +18,9 @@ CASES = [
     ("hnsw", ("l2", 2, "float64"), "hausdorff", "anchors"),
     ("hnsw", ("l2", 3, "float32"), "directed_hausdorff", "anchors"),
     ("hnsw", ("haversine", None, None), "chamfer", "anchors"),
-    ("hnsw", ("dot", 3, "float64"), "chamfer", "anchors"),
+    ("hnsw", ("dot", 3, "float64"), "maxsim", "points"),
     ("hnsw", ("cosine", 33, "float32"), "percentile_hausdorff", "means"),
-    ("hnsw", ("dot", 24, "float32"), "maxsim", "points"),
+    ("hnsw", ("dot", 24, "float32"), "chamfer", "points"),
     ("hnsw", ("hamming", 70, None), "mean_hausdorff", "points"),
     ("hnsw", ("levenshtein", None, None), "maxsim", "points"),
     ("lsh", ("l2", 2, "float64"), "hausdorff", "anchors"),
@@ -85,9 +85,9 @@ def test_only_allowed_slots_are_hits(built):
 
 
 def test_a_radius_is_filled_or_left_to_the_scan(built):
-    for hits in (8, 300):
+    for hits in (4, 600):
         radius = np.sort(built.true[0])[hits]
-        task = search(built.index, built.values, built.queries.span(0, 1), COUNT, effort=150, radius=radius)
+        task = search(built.index, built.values, built.queries.span(0, 1), COUNT, effort=400, radius=radius)
         assert (task.distances[0, : task.sizes[0]] <= radius).all()
         assert task.declined[0] or task.sizes[0] >= 0.75 * np.count_nonzero(built.true[0] <= radius)
 

@@ -12,6 +12,7 @@ from nearkit.spaces.sets.probes import LARGE, LARGE_FOR_PROBE
 from tests import oracle
 from tests.bare import encode, space_of
 from tests.sets import POINTS, random_set, set_distances, set_space_of
+from tests.test_sets import reported
 
 NEVER = Halt()
 
@@ -140,8 +141,6 @@ def test_the_witness_is_scipys():
 
 
 def test_a_large_query_keeps_its_tree_from_item_to_item():
-    from tests.test_sets import reported
-
     random = np.random.default_rng(5)
     query, *items = (random.random((LARGE + i, 2)) + i / 9 for i in range(5))
     found = reported(space_of("l2", dim=2, set_distance="hausdorff"), query, [*items, items[0][:9]])
@@ -153,4 +152,5 @@ def test_a_halt_stops_work_that_would_take_hours(set_distance):
     space, halt = space_of("l1", dim=24, set_distance=set_distance), Halt()
     halt.stop(TimeoutError())
     points = np.random.default_rng(0).random((400_000, 24), np.float32)
-    assert not between(space, points[:200_000], points[200_000:], halt=halt)[0] == pytest.approx(3, abs=2.9)
+    found = between(space, points[:200_000], points[200_000:], halt=halt)[0]
+    assert not 0 < found < np.inf, "no point was measured, so this can't be a distance"

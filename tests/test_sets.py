@@ -1,5 +1,7 @@
 """Set distances against the oracle: values, cut-offs, witnesses, sketches and bad input."""
 
+import base64
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,10 @@ from nearkit.kernels.native import address_of
 from nearkit.kernels.workers import Halt
 from nearkit.spaces.probe import aim, measure, measure_many, report_many
 from nearkit.spaces.sketch import lower_bounds
+from nearkit_client.errors import Invalid
 from tests import oracle
-from tests.bare import encode
-from tests.sets import POINTS, random_sets, set_distances, set_space_of
+from tests.bare import encode, space_of
+from tests.sets import POINTS, random_set, random_sets, set_distances, set_space_of
 
 every_point = pytest.mark.parametrize("point", POINTS, ids=lambda point: f"{point[0]}-{point[1]}")
 NEVER = Halt()
@@ -88,3 +91,70 @@ def test_sketches_bound_from_below_even_far_from_their_sample(point):
             assert (bounds <= true).all(), set_distance
             if q == 0 and point[:2] == ("l2", 2):
                 assert np.median(bounds[1:80] / true[1:80]) > 0.3, set_distance
+
+
+@every_point
+def test_a_set_comes_back_as_it_went_in(point):
+    space, sets = set_space_of(point, "maxsim"), random_sets(point, 5)
+    values = encode(space, sets)
+    for i, members in enumerate(sets):
+        assert [list(member) for member in space.decode(values.at(i))] == [list(member) for member in members]
+
+
+@every_point
+def test_shuffled_sets_tie_exactly_and_repeats_leave_a_maximum_alone(point):
+    query, item = (random_set(np.random.default_rng(seed), point, 37) for seed in (1, 2))
+    shuffled = [item[i] for i in np.random.default_rng(0).permutation(len(item))]
+    for set_distance in set_distances(point[0]):
+        found = reported(set_space_of(point, set_distance), query, [item, shuffled, shuffled * 70])
+        assert found[0] == found[1], set_distance
+        assert found[0] == found[2] or set_distance not in ("hausdorff", "directed_hausdorff")
+
+
+def test_every_form_of_a_value_is_stored_alike():
+    space, sets = space_of("l2", dim=2, set_distance="hausdorff"), np.arange(12.0).reshape(2, 3, 2)
+    packed = {"dtype": "float64", "shape": [3, 2], "data": base64.b64encode(sets[0].tobytes()).decode()}
+    for values in (
+        sets,
+        sets.tolist(),
+        list(sets.astype(int)),
+        [packed, sets[1].tolist()],
+        [packed, sets[1]],
+    ):
+        assert encode(space, values).tolist() == [points.tobytes() for points in sets]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ([], r"values\[1\]: is an empty set"),
+        (np.empty((0, 2)), r"values\[1\]: is an empty set"),
+        ([[1, 2], [3]], r"values\[1\]\[1\]: has 1 numbers, but 2 are due"),
+        ([1, 2], r"values\[1\]: is a flat list"),
+        (np.ones(2), r"values\[1\]: has shape \[2\]"),
+        (np.ones((4, 3)), r"values\[1\]: has shape \[4, 3\], but a set has shape \[points, 2\]"),
+        (np.array([[0, 0], [0, np.nan]]), r"values\[1\]\[1\]: position 1 holds nan"),
+        ([[1, "2"]], r"values\[1\]\[0\]: position 1 holds a string"),
+        ("ab", r"values\[1\]: must be a set"),
+        (None, r"values\[1\]: must be a set"),
+        ({"dtype": "float32"}, r"values\[1\]: a packed value"),
+        (np.broadcast_to(0.0, (1_000_001, 2)), r"values\[1\]: has 1000001 points"),
+    ],
+)
+def test_a_bad_set_is_named(bad, message):
+    with pytest.raises(Invalid, match=message):
+        encode(space_of("l2", dim=2, set_distance="hausdorff"), [np.ones((3, 2)), bad])
+
+
+@pytest.mark.parametrize(
+    ("metric", "set_distance", "message"),
+    [
+        ("l2", "hausdorf", "is unknown; use one of hausdorff"),
+        ("dot", "hausdorff", "goes only with maxsim and chamfer"),
+        ("l2", {"type": "percentile_hausdorff", "q": 101}, "set_distance.q"),
+        ("l2", {"type": "chamfer", "q": 50}, "set_distance.q: unknown field"),
+    ],
+)
+def test_a_bad_set_distance_is_refused(metric, set_distance, message):
+    with pytest.raises(Invalid, match=message):
+        space_of(metric, dim=2, set_distance=set_distance)

@@ -29,9 +29,11 @@ _LEAST_WITHIN_RADIUS = 64  # candidates, where the radius and not k says how man
 
 
 def _keys_for(sets: SetSpace) -> Keys:
+    if sets.signed:
+        return Points(sets)
     if sets.dtype is not None and (sets.dim or 0) <= MOST_DIM:
         return Summaries(sets)  # with few coordinates, any point has neighbors in nearly every set
-    if sets.has_long_vectors and not (sets.one_way or sets.signed):
+    if sets.has_long_vectors and not sets.one_way:
         return Summaries(sets)  # sets that are near both ways have near means
     return Points(sets)
 

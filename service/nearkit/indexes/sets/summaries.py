@@ -3,10 +3,10 @@
 For long vectors it is their mean. Otherwise it is the set's distances from the anchors, each of which
 differs between two sets by at most their Hausdorff distance. For a one-way distance the query is instead the
 share of its points at each anchor: the product of the two estimates how far those points are from the item.
-`chamfer` under `dot` adds the same for the way back.
 """
 
 import copy
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -28,41 +28,57 @@ from nearkit.spaces.sets.pair import COSINE
 from nearkit.spaces.sets.probes import form_of
 from nearkit.spaces.sketch import Arrays
 
-_BATCH, _SAMPLE = 256, 4096
-_GROWTH = 4  # the factor in size that calls for new anchors
+_BATCH, _SAMPLE, _SAMPLE_BYTES = 64, 4096, 16 << 20
+_GROWTH = 4  # the factor in size that calls for a new fit
 
 
 class Summaries(Keys):
     def __init__(self, sets: SetSpace) -> None:
         self._sets, self.count, self._fitted_on = sets, 0, 0
         self._anchors: Anchors | None = None
-        self._by_product = sets.one_way or sets.signed
-        dim = sets.dim if sets.has_long_vectors else GROUP * (1 + (sets.signed and not sets.one_way))
-        metric = "dot" if self._by_product else "l2"
+        self._on_sphere = form_of(sets.point) == COSINE
+        dim = sets.dim if sets.has_long_vectors else GROUP
+        metric = "cosine" if sets.has_long_vectors and self._on_sphere else "dot" if sets.one_way else "l2"
         self.space = make_space(SpaceSettings(metric=metric, dim=dim, dtype="float32"))
         self._vectors = zeros((0, dim or 0), np.float32)
 
+    def _points(self, values: Blobs) -> tuple[np.ndarray, np.ndarray]:
+        points, starts = all_points(values, self._sets.point.width)
+        rows = points.rows(np.dtype(self._sets.dtype))
+        return unit_rows(rows) if form_of(self._sets.point) == COSINE else rows, starts
+
+    def _means(self, values: Blobs) -> np.ndarray:
+        rows, starts = self._points(values)
+        means = np.array([rows[first:last].mean(axis=0) for first, last in pairwise(starts)])
+        if not self._on_sphere:
+            return means
+        # There a mean's length tells only how spread out the set is, and would hide its direction.
+        means[~means.any(axis=1), 0] = 1
+        return unit_rows(means)
+
     def _summarize(self, values: Blobs, *, asking: bool) -> F32Rows:
-        point = self._sets.point
         if self._anchors is None:
-            points, starts = all_points(values, point.width)
-            rows = points.rows(point.dtype or float)
-            sums = np.add.reduceat(unit_rows(rows) if form_of(point) == COSINE else rows, starts[:-1])
-            vectors = sums / np.diff(starts)[:, None]
-        elif self._by_product and (asking or not self._sets.one_way):
-            nearest, members, *_ = self._anchors.profile(values, cells=True)
-            shares = members / members.sum(axis=1, keepdims=True)
-            vectors = -np.hstack([shares, nearest]) if asking else np.hstack([nearest, shares])
-            vectors = vectors[:, : self.space.dim]
+            vectors = self._means(values)
+        elif asking and self._sets.one_way:
+            members = self._anchors.profile(values, cells=True).members
+            vectors = -members / members.sum(axis=1, keepdims=True)
         else:
             vectors = self._anchors.profile(values, cells=False).nearest
         return np.clip(vectors, -limits.COORDINATE, limits.COORDINATE).astype(np.float32)
 
+    def _fit(self, values: Blobs) -> None:
+        step = max(values.length // _SAMPLE, len(values.used()) // _SAMPLE_BYTES) + 1
+        sample, self._fitted_on = values.take(np.arange(0, values.length, step)), values.length
+        if self._sets.has_long_vectors:
+            lengths = np.linalg.norm(self._points(sample)[0], axis=1)
+            self._on_sphere = bool(lengths.min() > 0.9 * lengths.max())
+        else:
+            self._anchors = Anchors.fit(self._sets.point, sample, GROUP)
+
     def extended(self, values: Blobs, build: Build) -> Self:
         grown = copy.copy(self)
-        if not self.count and not self._sets.has_long_vectors:
-            sample = values.take(np.arange(0, values.length, values.length // _SAMPLE + 1))
-            grown._anchors, grown._fitted_on = Anchors.fit(self._sets.point, sample, GROUP), values.length
+        if not self.count:
+            grown._fit(values)
         grown._vectors, grown.count = with_room(self._vectors, values.length), values.length
 
         def summarize(first: int, last: int) -> None:
@@ -90,19 +106,15 @@ class Summaries(Keys):
         return fewer, kept
 
     def arrays(self) -> Arrays:
-        fit = (
-            {"anchors": self._anchors.value, "fitted_on": np.array([self._fitted_on])}
-            if self._anchors
-            else {}
-        )
-        return {"vectors": self._vectors[: self.count], **fit}
+        arrays = {"vectors": self._vectors[: self.count], "fit": np.array([self._fitted_on, self._on_sphere])}
+        return arrays | ({"anchors": self._anchors.value} if self._anchors else {})
 
     def restored(self, arrays: Arrays, values: Blobs) -> Self:
         loaded = copy.copy(self)
         loaded._vectors, loaded.count = arrays["vectors"], len(arrays["vectors"])
+        loaded._fitted_on, loaded._on_sphere = int(arrays["fit"][0]), bool(arrays["fit"][1])
         if "anchors" in arrays:
             loaded._anchors = Anchors(self._sets.point, arrays["anchors"])
-            loaded._fitted_on = int(arrays["fitted_on"][0])
         return loaded
 
     def info(self) -> dict[str, Any]:
@@ -114,4 +126,4 @@ class Summaries(Keys):
 
     @property
     def outdated(self) -> bool:
-        return self._anchors is not None and self.count > _GROWTH * self._fitted_on
+        return self.count > _GROWTH * self._fitted_on

@@ -10,7 +10,6 @@ from nearkit.kernels.native import array_at
 from nearkit.spaces.probe import aim, measure_many, state_at
 from nearkit.spaces.sets.layout import all_points, points_of, set_of
 from nearkit.spaces.sets.pair import (
-    DOT,
     MAXSIM,
     Pair,
     Side,
@@ -86,12 +85,8 @@ def _to_anchors(pair: Pair, side: Side, i: int, columns: F64Rows, out: F64) -> N
         out[a] = 0.0
     for d in range(len(point)):
         x, column = point[d], columns[d]
-        if pair.form == DOT:
-            for a in range(len(out)):
-                out[a] -= x * column[a]
-        else:
-            for a in range(len(out)):
-                out[a] += (x - column[a]) * (x - column[a])
+        for a in range(len(out)):
+            out[a] += (x - column[a]) * (x - column[a])
 
 
 @inlined
@@ -99,8 +94,7 @@ def _cell(distances: F64) -> int:
     """About the nearest anchor, as a minimum of integers, which vectorizes. Any cell gives true bounds."""
     bits, least = distances.view(np.int64), np.int64(2**63 - 1)
     for a in range(len(bits)):
-        ordered = bits[a] ^ ((bits[a] >> 63) & (2**63 - 1))
-        least = min(least, ordered & -1024 | a)
+        least = min(least, bits[a] & -1024 | a)
     return least & 1023  # type: ignore[return-value]
 
 
@@ -108,7 +102,7 @@ def _cell(distances: F64) -> int:
 def _profile(probe: int, anchors: Blobs, values: Blobs, columns: F64Rows, row: F64, out: Profile) -> None:
     aim(probe, anchors, 0)
     pair = pair_at(state_at(probe).scratch)
-    side, squared = side_at(pair.item), pair.short and pair.form != DOT
+    side, squared = side_at(pair.item), pair.short
     coordinates = array_at(side_at(pair.query).coordinates, (len(row), len(columns)), np.float64)
     for d in range(len(columns)):
         for a in range(len(row)):

@@ -37,7 +37,7 @@ def find_in_lanes(pair: Pair, source: Side, target: Side, first: int, enough: fl
         start, used = fuller + (first - fuller * most) // (most - 1), most - 1
     for d in range(dim):
         for lane in range(used):
-            block[d, lane] = points[np.uint64(start + lane * stride), d]
+            block[d, lane] = points[start + lane * stride, d]
     _sweep(pair, target)
     for lane in range(used):
         least = block[dim, lane]

@@ -113,7 +113,7 @@ def search(pair: Pair, source: Side, target: Side, i: int, best: float, enough: 
         array_at(pair.stack, _DEPTH, np.int64),
         array_at(pair.stack + 8 * _DEPTH, _DEPTH, np.float64),
     )
-    node, bound, depth, horizon = 0, -np.inf, np.uint64(0), best
+    node, bound, depth, horizon = 0, -np.inf, 0, best
     while best > enough and not halted(pair.point):
         links = array_at(target.links + 16 * node, 4, np.int32)
         if bound < horizon and is_due(pair, target, node):
@@ -132,16 +132,16 @@ def search(pair: Pair, source: Side, target: Side, i: int, best: float, enough: 
                     best, pair.match, horizon = distance, links[VANTAGE], min(horizon, distance)
             node, bound = child + (left > right), min(left, right)
             waiting[depth], bounds[depth] = child + (left <= right), max(left, right)
-            depth += np.uint64(bounds[depth] < horizon)
+            depth += bounds[depth] < horizon
             continue
         if bound < horizon:
             best = _scan(pair, point, target, np.int64(links[FIRST]), np.int64(links[LAST]), best)
             horizon = _relaxed(pair, best, squared) if pair.epsilon and best > enough else best
-        while depth and bounds[depth - np.uint64(1)] >= horizon:
-            depth -= np.uint64(1)
+        while depth and bounds[depth - 1] >= horizon:
+            depth -= 1
         if not depth:
             break
-        depth -= np.uint64(1)
+        depth -= 1
         node, bound = waiting[depth], bounds[depth]
     return np.sqrt(best) if squared else best
 

@@ -65,6 +65,7 @@ class SetSpace(Space):
         return np.array(decoded) if self.point.width else decoded
 
     def probe(self, longest: int) -> Probe:
+        measure_pair.load()  # type: ignore[attr-defined]  # a search may ask for witnesses
         return set_probe(self.point, self.kind, self.quantile, longest)
 
     def fit_sketch(self, sample: Blobs) -> Sketch | None:

@@ -105,7 +105,7 @@ def _misplaced(keys: F64, seed: int, moves: I32) -> tuple[int, int]:
     for i in range(n):
         front += (keys[i] < pivot) | ((keys[i] == pivot) & i)
     for i in range(n):  # without a branch, which would be a coin toss
-        moves[np.uint64(count)] = i
+        moves[count] = i
         count += ((keys[i] < pivot) | ((keys[i] == pivot) & i)) != (i < front)
     return front if 0 < front < n else n // 2, count // 2
 
@@ -113,7 +113,7 @@ def _misplaced(keys: F64, seed: int, moves: I32) -> tuple[int, int]:
 @inlined
 def _swap(values: np.ndarray, moves: I32, swaps: int) -> None:
     for i in range(swaps):
-        a, b = np.uint32(moves[i]), np.uint32(moves[np.uint64(swaps + i)])
+        a, b = moves[i], moves[swaps + i]
         values[a], values[b] = values[b], values[a]
 
 
