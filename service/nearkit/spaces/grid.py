@@ -34,7 +34,7 @@ def _encode(values: Blobs, lows: F64, step: float, summed: bool, vector: F64, ro
 def _level_sum(query: U8, row: U8) -> int:
     total = np.int32(0)
     for d in range(len(query)):
-        total = np.int32(total + np.int32(abs(np.int32(query[d]) - np.int32(row[d]))))
+        total = np.int32(total + abs(np.int32(np.int32(query[d]) - np.int32(row[d]))))
     return total  # type: ignore[return-value]
 
 

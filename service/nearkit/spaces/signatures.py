@@ -35,14 +35,14 @@ def set_bit(row: I64, bit: int) -> None:
 
 
 @inlined
-def _bound(query: I64, item: int, words: int, as_share: bool) -> np.float32:
-    row = array_at(item, words, np.int64)
-    only_query = popcount(query[0] & ~row[0] & _FIRST_MASK)
-    only_item = popcount(row[0] & ~query[0] & _FIRST_MASK)
+def _bound(query: I64, rows: I64, item: int, words: int, as_share: bool) -> np.float32:
+    at = item * words
+    only_query = popcount(query[0] & ~rows[at] & _FIRST_MASK)
+    only_item = popcount(rows[at] & ~query[0] & _FIRST_MASK)
     for w in range(1, words):
-        only_query += popcount(query[w] & ~row[w])
-        only_item += popcount(row[w] & ~query[w])
-    size, item_size = query[0] >> _FIRST_BITS, row[0] >> _FIRST_BITS
+        only_query += popcount(query[w] & ~rows[at + w])
+        only_item += popcount(rows[at + w] & ~query[w])
+    size, item_size = query[0] >> _FIRST_BITS, rows[at] >> _FIRST_BITS
     shared = min(size - only_query, item_size - only_item)
     if not as_share:
         return np.float32(np.int32(max(size, item_size) - shared))
@@ -51,34 +51,35 @@ def _bound(query: I64, item: int, words: int, as_share: bool) -> np.float32:
 
 
 @inlined
-def _bound_run(query: I64, first: int, words: int, as_share: bool, out: np.ndarray) -> None:
+def _bound_run(query: I64, rows: I64, first: int, words: int, as_share: bool, out: np.ndarray) -> None:
     for i in range(len(out)):
-        out[i] = _bound(query, first + 8 * words * i, words, as_share)
+        out[i] = _bound(query, rows, first + i, words, as_share)
 
 
 @inlined
-def _bound_all(query_row: int, rows: int, slots_at: int, count: int, out_at: int, as_share: bool) -> None:
+def _bound_all(query_row: int, rows_at: int, slots_at: int, count: int, out_at: int, as_share: bool) -> None:
     words = array_at(query_row, 1, np.int64)[0]
     query = array_at(query_row + 8, words, np.int64)
     slots, out = array_at(slots_at, count, np.int32), array_at(out_at, count, np.float32)
+    rows = array_at(rows_at, words << 31, np.int64)  # any slot's; its true length is the caller's to know
     strays = np.int32(0)
     for i in range(1, count):
         strays |= np.int32(slots[i] - slots[i - 1] - 1)
     # With the number of words a constant, a run of slots is done a vector of items at a time.
     if count and not strays and words == 1:
-        _bound_run(query, rows + 8 * slots[0], 1, as_share, out)
+        _bound_run(query, rows, slots[0], 1, as_share, out)
     elif count and not strays and words == 2:
-        _bound_run(query, rows + 16 * slots[0], 2, as_share, out)
+        _bound_run(query, rows, slots[0], 2, as_share, out)
     elif words == 1:
         for i in range(count):
-            out[i] = _bound(query, rows + 8 * slots[i], 1, as_share)
+            out[i] = _bound(query, rows, slots[i], 1, as_share)
     elif words == 2:
         for i in range(count):
-            out[i] = _bound(query, rows + 16 * slots[i], 2, as_share)
+            out[i] = _bound(query, rows, slots[i], 2, as_share)
     else:
         for i in range(count):
-            prefetch_span(rows + 8 * words * slots[min(i + _AHEAD, count - 1)], 8 * words)
-            out[i] = _bound(query, rows + 8 * words * slots[i], words, as_share)
+            prefetch_span(rows_at + 8 * words * slots[min(i + _AHEAD, count - 1)], 8 * words)
+            out[i] = _bound(query, rows, slots[i], words, as_share)
 
 
 @callback
