@@ -166,6 +166,12 @@ def test_levenshtein_of_long_strings(rng):
     assert between("levenshtein", distinct, distinct[900:] + "x" * 900) == 1800
 
 
+def test_the_string_sketch_tells_anagrams_apart():
+    space = space_of("levenshtein")
+    values = encode(space, ["abcdefgh", "hgfedcba"])
+    assert 3 <= bound_table(space.fit_sketch(values), values, np.arange(2))[0, 1] <= 8
+
+
 def test_a_long_edit_distance_stops_when_halted():
     space, halt = space_of("levenshtein"), Halt()
     halt.stop(TimeoutError())

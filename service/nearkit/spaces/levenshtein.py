@@ -6,10 +6,11 @@ import numpy as np
 
 from nearkit import limits
 from nearkit.kernels.blobs import Blobs, locate
-from nearkit.kernels.jit import I32, U8, I32Rows, I64Rows, inlined, kernel
+from nearkit.kernels.jit import I32, I64, U8, I32Rows, I64Rows, inlined, kernel
 from nearkit.models.settings import SpaceSettings
 from nearkit.spaces.checks import lay_out_each, refuse
 from nearkit.spaces.edits import TABLE_WORDS, aim_string, measure_edits
+from nearkit.spaces.members import scrambled
 from nearkit.spaces.probe import Probe
 from nearkit.spaces.signatures import SIZE_BITS, Signatures, bound_edits, set_bit, set_size, words_for
 from nearkit.spaces.sketch import Arrays
@@ -17,7 +18,8 @@ from nearkit.spaces.space import Label, Space
 from nearkit.spaces.strings import code_point, lay_out, length_of, read_string, unit_of
 
 _CLASSES = 1024  # code points that are equal modulo this are counted together
-_BITS_PER_CHARACTER, _MOST_WORDS = 3, 16
+_BITS_PER_CHARACTER, _MOST_WORDS = 3, 8
+_EDGE = 0x110000  # stands before and after a string
 _SAMPLE = 2048
 
 
@@ -32,6 +34,16 @@ def _tally(values: Blobs, i: int, groups: I32, counts: I32) -> int:
     return length
 
 
+@inlined
+def _mark_pairs(values: Blobs, i: int, words: I64) -> None:
+    address, size = locate(values, i)
+    unit, length, before = unit_of(address), length_of(address, size), _EDGE
+    for at in range(length + 1):
+        code = code_point(address, unit, at) if at < length else _EDGE
+        set_bit(words, np.int64(scrambled(before << 32 | code)) & (64 * len(words) - 1))
+        before = code
+
+
 @kernel
 def _count(values: Blobs, groups: I32, counts: I32Rows) -> None:
     for i in range(values.length):
@@ -40,11 +52,13 @@ def _count(values: Blobs, groups: I32, counts: I32Rows) -> None:
 
 @kernel
 def _sign(values: Blobs, groups: I32, tests: I32Rows, counts: I32, rows: I64Rows) -> None:
+    half = rows.shape[1] // 2
     for i in range(values.length):
         set_size(rows[i], _tally(values, i, groups, counts))
+        _mark_pairs(values, i, rows[i, half:])
         for bit in range(len(tests)):
             if counts[tests[bit, 0]] > tests[bit, 1]:
-                set_bit(rows[i], bit)
+                set_bit(rows[i, :half], bit)
 
 
 def _counts(values: Blobs, groups: I32) -> I32Rows:
@@ -54,13 +68,13 @@ def _counts(values: Blobs, groups: I32) -> I32Rows:
 
 
 class CharacterSignatures(Signatures):
-    """Each bit is a test (group, n): has the string more than n characters of that group?"""
+    """A bit of the first half is a test (group, n): has the string more than n characters of that group?"""
 
     bounding = bound_edits
 
     def __init__(self, groups: I32, tests: I32Rows) -> None:
         self.groups, self.tests = groups, tests
-        self.width = (len(tests) + SIZE_BITS) // 8
+        self.width = (len(tests) + SIZE_BITS) // 8 * 2
         self._group_count = int(groups.max()) + 1
 
     @classmethod

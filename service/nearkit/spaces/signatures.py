@@ -2,7 +2,8 @@
 
 Take a string as the multiset of its characters. A bit that is set for one value and not for another
 stands for a member that only the first has, so two popcounts bound both differences from below.
-A row is 64-bit words; the size is in the highest bits of the first.
+A row is 64-bit words; the size is in the highest bits of the first. For a string, the second half of
+the words has a bit for each pair of neighboring characters, which catches the order that counts miss.
 """
 
 from abc import abstractmethod
@@ -30,7 +31,7 @@ def set_size(row: I64, size: int) -> None:
 
 @inlined
 def set_bit(row: I64, bit: int) -> None:
-    """`bit` is under 64 × the row's words − SIZE_BITS."""
+    """Counted from the last word, so that the highest SIZE_BITS are where a size goes."""
     row[len(row) - 1 - (bit >> 6)] |= 1 << (bit & 63)
 
 
@@ -39,13 +40,18 @@ def _bound(query: I64, rows: I64, item: int, words: int, as_share: bool) -> np.f
     at = item * words
     only_query = popcount(query[0] & ~rows[at] & _FIRST_MASK)
     only_item = popcount(rows[at] & ~query[0] & _FIRST_MASK)
-    for w in range(1, words):
+    counted = words if as_share else words // 2
+    for w in range(1, counted):
         only_query += popcount(query[w] & ~rows[at + w])
         only_item += popcount(rows[at + w] & ~query[w])
     size, item_size = query[0] >> _FIRST_BITS, rows[at] >> _FIRST_BITS
     shared = min(size - only_query, item_size - only_item)
     if not as_share:
-        return np.float32(np.int32(max(size, item_size) - shared))
+        lost = gained = 1  # pairs of neighbors, of which an edit parts two at most; 1 rounds up
+        for w in range(counted, words):
+            lost += popcount(query[w] & ~rows[at + w])
+            gained += popcount(rows[at + w] & ~query[w])
+        return np.float32(np.int32(max(max(size, item_size) - shared, max(lost, gained) >> 1)))
     either = size + item_size - shared
     return np.float32(np.int32(either - shared)) / np.float32(np.int32(max(either, 1))) * _ROUND_DOWN
 
