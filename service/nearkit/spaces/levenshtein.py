@@ -40,7 +40,7 @@ def _mark_pairs(values: Blobs, i: int, words: I64) -> None:
     unit, length, before = unit_of(address), length_of(address, size), _EDGE
     for at in range(length + 1):
         code = code_point(address, unit, at) if at < length else _EDGE
-        set_bit(words, np.int64(scrambled(before << 32 | code)) & (64 * len(words) - 1))
+        set_bit(words, scrambled(before << 32 | code) & (64 * len(words) - 1))
         before = code
 
 
