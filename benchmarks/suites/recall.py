@@ -1,0 +1,181 @@
+"""Recall targets: whether they hold on unseen queries, what they cost, and under filters."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+
+import nearkit
+from benchmarks.curves import METRICS, Vectors, own_sweep, rate_at, share_found, sweep
+from benchmarks.harness import K, Table, against, dataset, loaded, seconds
+from benchmarks.peer_libraries import faiss_index
+
+TARGETS = (0.9, 0.95, 0.99)
+SEEN = 1000  # queries that calibration gets before the measured ones
+SETTLE_SECONDS = 4
+FILTERED_TARGET = 0.95
+
+
+def misses(found: Any, true: np.ndarray, target: float) -> str:
+    return against((1 - share_found(found, true)) / (1 - target), most=1.2)
+
+
+def targets(table: Table, name: str, quick: bool) -> None:
+    data = Vectors.of(name, 20_000 if quick else None)
+    if len(data.queries) < 10_000 + SEEN:  # fashion has only 10,000, so items are held out to add to them
+        data = Vectors(name, data.base[:-SEEN], np.vstack([data.queries, data.base[-SEEN:]]))
+    seen, data = data.queries[-SEEN:], data._replace(queries=data.queries[: 2000 if quick else 10_000])
+    nearest = data.truth(100)
+    with tempfile.TemporaryDirectory() as directory:
+        with nearkit.open(directory) as db:
+            db.create("bench", **data.settings).upsert(np.arange(len(data.base)), data.base)
+            db["bench"].wait()
+        for k in (K,) if quick else (1, K, 100):
+            true = nearest[:, :k]
+            with nearkit.open(directory, 1) as db:
+                fixed = own_sweep(db["bench"], data.queries[:4000], true[:4000], max(TARGETS))
+                db["bench"].search_batch(seen, k, recall=max(TARGETS))
+                time.sleep(SETTLE_SECONDS)
+            curves = next(Path(directory).glob("derived/*/curves"))
+            calibrated = curves.read_bytes()
+            for target in TARGETS:
+                with nearkit.open(directory, 1) as db:
+                    db["bench"].search_batch(seen, k, effort=k)  # brings the index into the caches
+                    start = time.perf_counter()
+                    found = db["bench"].search_batch(data.queries, k, recall=target)
+                    rate = len(true) / (time.perf_counter() - start)
+                curves.write_bytes(calibrated)  # so that the next target has not seen these queries either
+                cost = against(rate / rate_at(fixed, target), least=0.7)
+                table.add(name, k, target, misses(found.ids, true, target), rate, cost)
+
+
+def faiss_rates(
+    graph: Any, base: np.ndarray, rows: np.ndarray, queries: np.ndarray, true: np.ndarray
+) -> list[float]:
+    """Its graph with an id selector at the target recall, and its scan of the matching rows."""
+    matching = np.ascontiguousarray(base[rows])
+    scan = len(queries) / seconds(lambda: faiss.knn(queries, matching, K), rounds=2)
+    bitmap = np.packbits(np.isin(np.arange(len(base)), rows), bitorder="little")
+    selector = faiss.IDSelectorBitmap(bitmap)
+
+    def search(effort: int) -> np.ndarray:
+        parameters = faiss.SearchParametersHNSW(sel=selector, efSearch=effort)
+        return graph.search(queries[:100], K, params=parameters)[1]
+
+    points = sweep(search, true[:100], 16, FILTERED_TARGET, rounds=1, slowest=scan / 4)
+    return [rate_at(points, FILTERED_TARGET), scan]
+
+
+def filters(quick: bool) -> Table:
+    table = Table(
+        f"glosses under filters, target {FILTERED_TARGET}: queries a second",
+        [
+            "filter",
+            "passing",
+            "misses ÷ allowed",
+            "answered by hnsw",
+            "nearkit",
+            "faiss HNSW",
+            "faiss scan",
+            "ratio",
+        ],
+    )
+    data = Vectors.of("glosses", 20_000 if quick else None, 2000 + SEEN if quick else None)
+    n, rng = len(data.base), np.random.default_rng(0)
+    # "Far" items lie at the other end of the data's widest axis from the query.
+    centered = data.base[:10_000] - data.base[:10_000].mean(axis=0)
+    axis = np.linalg.eigh(centered.T @ centered)[1][:, -1]
+    along = np.argsort(np.argsort(data.base @ axis))
+    ranks = {"random": rng.permutation(n), "up": along, "down": n - 1 - along}
+    high = data.queries @ axis > np.median(data.queries @ axis)
+    kinds = {
+        "random": {"random": data.queries},
+        "far": {"up": data.queries[high], "down": data.queries[~high]},
+    }
+    payloads = [dict(zip(ranks, row, strict=True)) for row in np.transpose(list(ranks.values())).tolist()]
+    graph = faiss_index(data.base, "HNSW32")
+    with loaded(data.base, payloads, **data.settings) as (collection, _, _):
+        for kind, parts in kinds.items():
+            for share in (0.5, 0.1, 0.01, 0.001):
+                found, true, spent, by_graph = [], [], 0.0, []
+                for field, queries in parts.items():
+                    rows, seen = np.flatnonzero(ranks[field] < share * n), SEEN // len(parts)
+                    options = {"filter": {field: {"$lt": share * n}}, "recall": FILTERED_TARGET}
+                    true.append(rows[faiss.knn(queries[seen:], data.base[rows], K)[1]])
+                    collection.search_batch(queries[:seen], K, **options)
+                    time.sleep(0.5)
+                    start = time.perf_counter()
+                    results = collection.search_batch(queries[seen:], K, **options)
+                    spent += time.perf_counter() - start
+                    found += list(results.ids)
+                    by_graph += [not hits.exact for hits in results]
+                peers = faiss_rates(graph, data.base, rows, queries[seen:][:1000], true[-1])
+                rate, missed = len(found) / spent, misses(found, np.vstack(true), FILTERED_TARGET)
+                ratio = against(rate / max(peers), least=3 if share >= 0.1 else 1)
+                table.add(
+                    kind,
+                    f"{share:.1%}",
+                    missed,
+                    f"{np.mean(by_graph):.0%}",
+                    rate,
+                    peers[0] or None,
+                    peers[1],
+                    ratio,
+                )
+    return table
+
+
+def places(quick: bool) -> Table:
+    table = Table(
+        "cities under filters, exact: queries a second",
+        ["filter", "passing", "nearkit", "faiss scan", "ratio"],
+    )
+    data, n = dataset("cities"), 30_000 if quick else None
+    base, queries, country, people = (
+        data["base"][:n],
+        data["queries"][:2000],
+        data["country"][:n],
+        data["population"][:n],
+    )
+    payloads = [
+        {"country": c, "population": p} for c, p in zip(country.tolist(), people.tolist(), strict=True)
+    ]
+    cases = {
+        "country US": ({"country": "US"}, country == "US"),
+        "country NZ": ({"country": "NZ"}, country == "NZ"),
+        "population ≥ 1,000": ({"population": {"$gte": 1000}}, people >= 1000),
+        "population ≥ 100,000": ({"population": {"$gte": 100_000}}, people >= 100_000),
+        "DE and ≥ 10,000": (
+            {"country": "DE", "population": {"$gte": 10_000}},
+            (country == "DE") & (people >= 10_000),
+        ),
+    }
+
+    def unit(degrees: np.ndarray) -> np.ndarray:
+        lat, lon = np.radians(degrees.astype(np.float64)).T
+        return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
+
+    with loaded(base, payloads, metric="haversine") as (collection, _, _):
+        for label, (condition, mask) in cases.items():
+            rows, points = unit(base[mask]), unit(queries)
+            chords = np.sort(np.linalg.norm(rows - points[:50, None], axis=2), axis=1)[:, :K]
+            results = collection.search_batch(queries[:50], K, filter=condition)
+            assert np.allclose(list(results.distances), 2 * 6_371_008.8 * np.arcsin(chords / 2), atol=1e-3)
+            rows, points = rows.astype(np.float32), points.astype(np.float32)
+            own = seconds(lambda: collection.search_batch(queries, K, filter=condition))  # noqa: B023
+            scan = seconds(lambda: faiss.knn(points, rows, K))  # noqa: B023
+            table.add(label, len(rows), len(queries) / own, len(queries) / scan, against(scan / own, least=1))
+    return table
+
+
+def run(quick: bool) -> list[Table]:
+    table = Table(
+        "Recall targets on unseen queries",
+        ["dataset", "k", "target", "misses ÷ allowed", "queries a second", "÷ the best fixed effort"],
+    )
+    for name in METRICS:
+        targets(table, name, quick)
+    return [table, filters(quick), places(quick)]
