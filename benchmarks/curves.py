@@ -66,7 +66,7 @@ def sweep(
 
 
 def rate_at(points: list[Point], recall: float) -> float:
-    """Interpolated between the steps on either side, in the logarithms of misses and rate; 0 if not reached."""
+    """Interpolated between steps, in the logarithms of misses and rate; 0 if the recall was not reached."""
     if points[-1].recall < recall:
         return 0.0
     rarity = np.maximum.accumulate([-np.log(1.000001 - point.recall) for point in points])

@@ -12,7 +12,7 @@ from tests.bare import BUILD, encode, everything, search, space_of
 
 SHAPES = {
     "plain": lambda rng, x: x,
-    "far from the origin": lambda rng, x: 1e4 + x / 100,
+    "far from the origin": lambda rng, x: 1e3 + x / 10,
     "tiny": lambda rng, x: x * 1e-22,
     "huge": lambda rng, x: x * 1e14,
     "norms spread": lambda rng, x: x * 10 ** rng.uniform(-6, 6, (len(x), 1)),

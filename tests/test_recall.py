@@ -174,7 +174,7 @@ def test_estimates_are_safe_and_sharpen_with_samples(samples):
         misses = (needed[:, :, None] > efforts).mean(axis=1, dtype=np.float32)
         curve = Curve(10, False, 3, 0, 1000)
         curve.seconds[:] = 1
-        curve.add(Trial(np.arange(samples, dtype=np.uint64), np.ones(samples), misses), samples)
+        curve.add(Trial(np.arange(samples, dtype=np.uint64), np.ones((samples, 2)), misses), samples)
         ratios.append((curve.estimate(0.99).effort / 3) ** -1.5 / 0.01)
     assert max(ratios) <= 1.2
     assert np.median(ratios) > {32: 0.1, 300: 0.5, 3000: 0.8}[samples]

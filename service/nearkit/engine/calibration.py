@@ -9,6 +9,7 @@ import xxhash
 from nearkit.engine.execution import Found, Question, execute
 from nearkit.engine.generation import Indexes
 from nearkit.engine.recall import RUNGS, Curve, Trial, effort_at
+from nearkit.engine.shift import signs_of
 from nearkit.engine.view import View
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt
@@ -81,5 +82,7 @@ def calibrate(
         if misses[:, rung].mean() <= (1 - curve.strictest) / 20 or (rung > 3 and seconds > 3 * scan_seconds):
             break
     curve.scan_seconds = min(curve.scan_seconds * 1.05 or np.inf, scan_seconds)
-    curve.add(Trial(digests[telling], reaches, misses), tried)
+    nearest = true.distances[telling, min(own, true.distances.shape[1] - 1)]
+    signs = np.array(list(map(signs_of, nearest, reaches))).reshape(-1, 2)
+    curve.add(Trial(digests[telling], signs, misses), tried)
     indexes.curves.unsaved = True

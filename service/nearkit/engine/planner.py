@@ -138,9 +138,9 @@ class Planner(NamedTuple):
         found = self._run(main, estimate.effort, queries, question)
         if question.radius == np.inf:
             reaches = found.distances[:, -1].tolist()
-            if curve.shifted(reaches) and not fresh:
+            if curve.shifted(found.distances[:, int(question.by_id)].tolist(), reaches) and not fresh:
                 return self._to_target(queries, question, target, fresh=True)
-            # The curve says nothing about a query that is farther from its hits than any it has seen.
+            # The curve says nothing about a query that is farther from its hits than those it knows.
             if max(reaches) > (known := curve.farthest + 0.02 * abs(curve.farthest)):
                 strange = np.flatnonzero(found.distances[:, -1] > known)
                 found = found.replaced(strange, self.scan(queries.take(strange), question).found)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkit.engine.shift import Shift, signs_of
 from nearkit.filters.language import Filter
 from nearkit.storage.snapshot import Damaged, read_snapshot, write_snapshot
 
@@ -20,7 +21,6 @@ WARM = 32  # queries tried before a curve is trusted at all
 WINDOW = 4096  # the latest queries that a curve rests on
 _KINDS = 64
 _SIGMAS = 1.3  # the margin for sampling error: a one-sided 90% bound
-_RECENT = 128  # queries in the running test for a shift
 _SAMPLED_ONE_IN = 50
 _STALE_TURNOVER = 0.25
 
@@ -33,11 +33,11 @@ class Trial(NamedTuple):
     """Some queries, tried at rising efforts against their exact answers."""
 
     digests: np.ndarray  # of the queries, so that a repeated one counts once
-    reaches: np.ndarray  # the distance to each one's last true hit
+    signs: np.ndarray  # per query, `signs_of` its true hits
     misses: np.ndarray  # per query and rung, the share of its true hits not found
 
 
-NO_TRIAL = Trial(np.empty(0, np.uint64), np.empty(0), np.empty((0, RUNGS), np.float32))
+NO_TRIAL = Trial(np.empty(0, np.uint64), np.empty((0, 2)), np.empty((0, RUNGS), np.float32))
 
 
 class Sample(NamedTuple):
@@ -62,8 +62,8 @@ class Curve:
         self.waiting: deque[Sample] = deque()
         self.strictest = 0.0  # the highest target asked for
         self._seen = 0
-        self.farthest = self._median = self._too_many_beyond = math.inf
-        self._usual_beyond = self._recent_beyond = 0.0
+        self.farthest = math.inf
+        self._shifts = Shift(), Shift()
         self._estimates: dict[float, Estimate | None] = {}
 
     @property
@@ -73,22 +73,32 @@ class Curve:
     def stale(self, turnover: int) -> bool:
         return not 0 <= turnover - self.turnover <= _STALE_TURNOVER * self.live
 
+    def _refuted_by(self, trial: Trial) -> bool:
+        """Whether these queries miss so much more, at the effort in use, that chance can't explain it."""
+        estimate = self.estimate(self.strictest) if self.warm and len(trial.misses) >= 4 else None
+        if estimate is None:
+            return False
+        rung = min(RUNGS - 1, int(np.searchsorted(self._efforts(), estimate.effort)))
+        missed, allowed = trial.misses[:, rung], 1 - self.strictest
+        return missed.mean() - 4 * math.sqrt(max(missed.var(), allowed) / len(missed)) > 1.2 * allowed
+
     def add(self, trial: Trial, tried: int) -> None:
+        if self._refuted_by(trial):
+            self.trial, self.tried = NO_TRIAL, 0
         merged = Trial(*(np.concatenate(pair)[-WINDOW:] for pair in zip(self.trial, trial, strict=True)))
-        if len(merged.reaches):
-            self.farthest, self._median = float(merged.reaches.max()), float(np.median(merged.reaches))
-            usual = float(np.mean(merged.reaches > self._median))
-            self._recent_beyond += usual - self._usual_beyond
-            noise = 0.5 * math.sqrt(0.5 / _RECENT + 1 / max(WARM, len(merged.reaches)))
-            self._usual_beyond, self._too_many_beyond = usual, usual + 4 * noise
+        if len(merged.signs):
+            # A few far queries among many near ones don't make the curve speak for their like.
+            middle, high, highest = np.quantile(merged.signs[:, 0], [0.5, 0.9, 1]).tolist()
+            self.farthest = min(highest, middle + 4 * (high - middle))
+            for shift, signs in zip(self._shifts, merged.signs.T, strict=True):
+                shift.measure(signs, max(WARM, len(signs)))
         self.trial, self._estimates = merged, {}
         self.tried += tried
 
-    def shifted(self, reaches: list[float]) -> bool:
-        """Whether recent queries lie farther from their hits than those the curve was measured on."""
-        beyond = sum(map(self._median.__lt__, reaches)) / len(reaches)
-        self._recent_beyond += (beyond - self._recent_beyond) * (1 - (1 - 1 / _RECENT) ** len(reaches))
-        return self._recent_beyond > self._too_many_beyond
+    def shifted(self, nearest: list[float], farthest: list[float]) -> bool:
+        """Take in the first and last distances of some answers; tell whether queries have become harder."""
+        reaches, flatness = zip(*map(signs_of, nearest, farthest), strict=True)
+        return self._shifts[0].seen(reaches) | self._shifts[1].seen(flatness)
 
     def wants(self, queries: int) -> int:
         """How many of these queries to sample: all while the curve is young, then a few."""

@@ -99,6 +99,10 @@ def _fit_codes(coding: int, dim: int, dtype: np.dtype, values: Blobs, build: Bui
     )
     others = np.argsort(true, axis=1)[:, 1:]  # the nearest is the query itself, or as good as
     true = np.take_along_axis(true, others, axis=1)
+    telling = np.flatnonzero((true[:, 0] > 0) & (true[:, -1] > true[:, _HITS - 1]))  # copies have no order
+    if len(telling) >= _QUERIES // 8:
+        queries, others, true = queries.take(telling), others[telling], true[telling]
+        neighbors = values.take(near[telling].ravel())
 
     best = None
     for shapes in _shapes(dim):
