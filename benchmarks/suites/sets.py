@@ -1,6 +1,6 @@
 """Sets of points: searches against a NumPy scan, and the distance of two large sets against SciPy.
 
-Both sides take one query at a time, on one thread.
+All on one thread. The scan takes one query at a time; nearkit is timed that way and with `search_batch`.
 """
 
 import tempfile
@@ -46,7 +46,8 @@ class Figures(NamedTuple):
     recall: float
     answered: float  # the share of the queries that the index itself answered
     opened: float
-    seconds: float
+    seconds: float  # per query, in a batch
+    lone_seconds: float
     scan_seconds: float
 
 
@@ -76,15 +77,10 @@ def _measure(
                 if found >= RECALL:
                     break
             plans, opened = answered_by(collection, queries, k=K, **options)
-            spent = seconds(lambda o=options: [collection.search(query, k=K, **o) for query in queries], 2, 1)
-            yield Figures(
-                options.get("effort"),
-                found,
-                plans.get(index, 0.0),
-                opened,
-                spent / len(queries),
-                scan_seconds,
-            )
+            batch = seconds(lambda o=options: collection.search_batch(queries, k=K, **o), 2, 1)
+            lone = seconds(lambda o=options: [collection.search(queries[q], k=K, **o) for q in chosen])
+            times = batch / len(queries), lone / scanned, scan_seconds
+            yield Figures(options.get("effort"), found, plans.get(index, 0.0), opened, *times)
 
 
 def searches(quick: bool) -> Table:
@@ -92,7 +88,7 @@ def searches(quick: bool) -> Table:
         "Top 10 among sets, against a blocked NumPy scan",
         ["data", "sets", "set distance", "index", "effort", "recall", "answered by the index", "sets opened"],
     )
-    table.columns += ["ms", "ms at a tenth", "scan, ms", "scan at a tenth", "× the scan"]
+    table.columns += ["ms", "ms, one by one", "ms at a tenth", "scan, ms", "scan at a tenth", "× the scan"]
     for name in ("outlines", "tokens"):
         data = dataset(name)
         base = data["base"][: len(data["base"]) // 30] if quick else data["base"]
@@ -107,6 +103,7 @@ def searches(quick: bool) -> Table:
                     *(full.effort, full.recall, f"{full.answered:.0%}", full.opened),
                     *(
                         1e3 * full.seconds,
+                        1e3 * full.lone_seconds,
                         1e3 * small.seconds,
                         1e3 * full.scan_seconds,
                         1e3 * small.scan_seconds,

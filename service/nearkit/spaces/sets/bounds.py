@@ -1,7 +1,5 @@
 """What the sketches' callbacks share."""
 
-import numpy as np
-
 from nearkit.kernels.jit import I32, inlined
 from nearkit.kernels.native import prefetch_span
 
@@ -11,10 +9,10 @@ _AHEAD = 8
 
 @inlined
 def row_of(rows: int, slots: I32, i: int, width: int) -> int:
-    """The address of the i-th slot's row. A later slot's starts to load."""
-    if i + _AHEAD < len(slots):
-        prefetch_span(rows + np.int64(slots[i + _AHEAD]) * width, width)
-    return rows + np.int64(slots[i]) * width  # type: ignore[return-value]
+    """The address of the i-th slot's row. A later one starts to load, unless the hardware sees it coming."""
+    if i + _AHEAD < len(slots) and slots[i + _AHEAD] - slots[i] != _AHEAD:
+        prefetch_span(rows + slots[i + _AHEAD] * width, width)
+    return rows + slots[i] * width
 
 
 @inlined

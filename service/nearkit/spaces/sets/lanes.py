@@ -4,42 +4,46 @@ import numpy as np
 
 from nearkit.kernels.jit import callback, strict
 from nearkit.kernels.native import array_at
-from nearkit.spaces.sets.pair import DOT, Pair, Side, put
+from nearkit.spaces.sets.pair import DOT, Pair, Side
 from nearkit.spaces.sets.wide import LANES, sweep_product, sweep_squared
 
 MOST_DIM = 16  # past this, inner products are the cheaper way
+_CHUNK = 16  # targets between looks at whether a block can stop
 
 
 @strict
-def _sweep(pair: Pair, target: Side) -> None:
+def _sweep(pair: Pair, target: Side, first: int, count: int, enough: float) -> bool:
+    points = target.coordinates + 8 * pair.dim * first
     if pair.form == DOT:
-        sweep_product(pair.block, target.coordinates, target.count, pair.dim)
-    elif pair.dim == 2:  # a constant keeps the block in registers
-        sweep_squared(pair.block, target.coordinates, target.count, 2)
-    elif pair.dim == 3:
-        sweep_squared(pair.block, target.coordinates, target.count, 3)
-    else:
-        sweep_squared(pair.block, target.coordinates, target.count, pair.dim)
+        return sweep_product(pair.block, points, count, pair.dim, enough)
+    if pair.dim == 2:  # a constant keeps the block in registers
+        return sweep_squared(pair.block, points, count, 2, enough)
+    if pair.dim == 3:
+        return sweep_squared(pair.block, points, count, 3, enough)
+    return sweep_squared(pair.block, points, count, pair.dim, enough)
 
 
 @callback
 def find_in_lanes(pair: Pair, source: Side, target: Side, first: int, enough: float) -> int:
-    dim, count = pair.dim, source.count
-    points = array_at(source.coordinates, (count, dim), np.float64)
+    dim, used = pair.dim, min(LANES, source.count - first)
+    points = array_at(source.coordinates + 8 * dim * first, (used, dim), np.float64)
     block = array_at(pair.block, (dim + 1, LANES), np.float64)
-    # A block takes points from all over the set, so that the first already tells a far set from a near one.
-    stride = (count + LANES - 1) // LANES
-    fuller = count - (count - 1) // stride * stride  # this many blocks have one point more than the rest
-    most = (count - 1) // stride + 1
-    if first < fuller * most:
-        start, used = first // most, most
-    else:
-        start, used = fuller + (first - fuller * most) // (most - 1), most - 1
     for d in range(dim):
-        for lane in range(used):
-            block[d, lane] = points[start + lane * stride, d]
-    _sweep(pair, target)
+        for lane in range(LANES):
+            block[d, lane] = points[min(lane, used - 1), d]
+    for lane in range(LANES):
+        block[dim, lane] = np.inf
+    # Like sets tend to list their points in like order, so spread out from the same share of the way.
+    low = high = (2 * first + used) * target.count // (2 * source.count)
+    chunk, done, upward = _CHUNK if enough >= 0 else target.count, False, False
+    while not done and high - low < target.count:
+        upward = high < target.count and (low == 0 or not upward)
+        count = min(chunk, target.count - high if upward else low)
+        done = _sweep(pair, target, high if upward else low - count, count, enough * abs(enough))
+        low, high = (low, high + count) if upward else (low - count, high)
+    near = array_at(source.near + 8 * first, used, np.float64)
+    order = array_at(source.order + 4 * first, used, np.int32)
     for lane in range(used):
-        least = block[dim, lane]
-        put(source, first + lane, start + lane * stride, least if pair.form == DOT else np.sqrt(least))
+        near[lane] = block[dim, lane] if pair.form == DOT else np.sqrt(block[dim, lane])
+        order[lane] = first + lane
     return first + used

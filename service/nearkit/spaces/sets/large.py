@@ -7,6 +7,7 @@ bound: a point whose claim is not `enough` gets a search of its own.
 A node is split when a search first enters it, so sets that are far apart cost a few passes, not a build.
 """
 
+import numba
 import numpy as np
 
 from nearkit.kernels.jit import callback, inlined, strict
@@ -120,7 +121,7 @@ def search(pair: Pair, source: Side, target: Side, i: int, best: float, enough: 
             call_tree(pair.split, (pair, target, node))
             if not short:
                 aim_point(pair, source, i)
-        child = np.int64(links[CHILD])
+        child = numba.int64(links[CHILD])
         if bound < horizon and child > 0 and depth < _DEPTH:
             boxes = target.boxes + 16 * dim * child
             if short:
@@ -135,7 +136,7 @@ def search(pair: Pair, source: Side, target: Side, i: int, best: float, enough: 
             depth += bounds[depth] < horizon
             continue
         if bound < horizon:
-            best = _scan(pair, point, target, np.int64(links[FIRST]), np.int64(links[LAST]), best)
+            best = _scan(pair, point, target, numba.int64(links[FIRST]), numba.int64(links[LAST]), best)
             horizon = _relaxed(pair, best, squared) if pair.epsilon and best > enough else best
         while depth and bounds[depth - 1] >= horizon:
             depth -= 1
@@ -148,7 +149,7 @@ def search(pair: Pair, source: Side, target: Side, i: int, best: float, enough: 
 
 @inlined
 def _arrange(pair: Pair, source: Side, target: Side, enough: float) -> None:
-    """If most points need a search, build the source's whole tree: in its order, searches share their paths."""
+    """If most points need a search, build the source's tree too: in its order, searches share paths."""
     moves = 0
     for trial in range(_TRIALS):
         before = pair.resume

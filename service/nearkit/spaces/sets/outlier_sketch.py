@@ -35,7 +35,8 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
 def _coded(rows: np.ndarray, scales: np.ndarray, size: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
     """The rows as whole multiples of their scales, padded to `size`, and their terms."""
     scales = np.maximum(scales, 1e-100)
-    whole, codes = np.rint(rows / scales[:, None]), np.zeros((len(rows), size), dtype)
+    whole = np.rint(rows / scales[:, None])
+    codes: np.ndarray = np.zeros((len(rows), size), dtype)
     codes[:, : rows.shape[1]] = whole
     squared = np.einsum("ij,ij->i", whole, whole) * scales**2
     moved = np.linalg.norm(rows - whole * scales[:, None], axis=1) + 1e-6 * np.sqrt(squared)
@@ -51,7 +52,7 @@ class OutlierSketch(Sketch):
     @classmethod
     def fit(cls, point: Space, sample: Blobs) -> "OutlierSketch":
         points = all_points(sample, point.width)[0]
-        rows = points.rows(np.uint8)[:: points.length // 2048 + 1].view(point.dtype).astype(np.float64)
+        rows = points.rows(np.dtype(point.dtype))[:: points.length // 2048 + 1].astype(np.float64)
         rows = unit_rows(rows) if form_of(point) == COSINE else rows
         center = rows.mean(axis=0).astype(point.dtype)
         return cls(point, center if center.any() else rows[0].astype(point.dtype))

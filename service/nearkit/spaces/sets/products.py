@@ -5,6 +5,7 @@ That rules out most sets and most pairs; the points' probe measures the pairs th
 Bounds are on the squared distance, or under `dot` on the distance itself.
 """
 
+import numba
 import numpy as np
 
 from nearkit.kernels.jit import callback, helper, inlined
@@ -30,7 +31,7 @@ def _add_terms(pair: Pair, side: Side, points: np.ndarray, last: int) -> None:
     terms = array_at(side.terms, (3, side.count), np.float64)
     error = (pair.dim + 8) * 2.0**-23  # of a sum of products, relative to the product of the lengths
     for i in range(side.termed, last):
-        squared = np.float64(_squared_length(points, i))
+        squared = numba.float64(_squared_length(points, i))
         middle, scale, margin = squared, np.sqrt(2.0), 2 * error * squared + _UNDERFLOW
         if pair.form == DOT:
             middle, scale = 0.0, 1.0
@@ -44,7 +45,7 @@ def _add_terms(pair: Pair, side: Side, points: np.ndarray, last: int) -> None:
 
 @helper
 def _multiply(sources: np.ndarray, first: int, targets: np.ndarray, out: np.ndarray) -> None:
-    """Four sources by two targets at a time: eight sums for six loads. The last row stands in for any lacking."""
+    """Four sources by two targets: eight sums for six loads. The last row stands in for any lacking."""
     end = len(sources) - 1
     a, b = sources[first], sources[min(first + 1, end)]
     c, d = sources[min(first + 2, end)], sources[min(first + 3, end)]

@@ -6,6 +6,7 @@ coordinate: the distance to the parent's vantage point. Coordinates are kept by 
 
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -121,7 +122,7 @@ def _swap(values: np.ndarray, moves: I32, swaps: int) -> None:
 def split(pair: Pair, side: Side, node: int) -> int:
     """This aims the points' probe elsewhere."""
     links, dim = array_at(side.links + 16 * node, 4, np.int32), pair.dim if pair.short else 1
-    first, last = np.int64(links[FIRST]), np.int64(links[LAST])
+    first, last = numba.int64(links[FIRST]), numba.int64(links[LAST])
     columns = array_at(side.columns, (dim, side.count), np.float64)
     ids = array_at(side.ids + 4 * first, last - first, np.int32)
     axis, extent = 0, 0.0

@@ -19,6 +19,7 @@ LANES = 16
 
 _NUMBER, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _PLACES = ir.VectorType(_NUMBER, LANES), ir.VectorType(_INT32, LANES)
+_MASK = ir.IntType(LANES)
 _FAR = _VECTOR([np.inf] * LANES)
 
 
@@ -38,20 +39,26 @@ def _totals(builder: ir.IRBuilder, product: bool, block: Any, stride: Any, point
 
 
 def _sweep(product: bool) -> Any:
-    """An intrinsic (block, points, count, dim): each lane's least total goes to the row after the block."""
+    """An intrinsic (block, points, count, dim, enough) -> whether every lane is now at most `enough`.
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        (block, points, count, dim), stride = args, _INT64(8 * LANES)
-        best = cgutils.alloca_once_value(builder, _FAR)
+    The row after the block holds each lane's least total so far.
+    """
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        (block, points, count, dim, enough), stride = args, _INT64(8 * LANES)
+        best = cgutils.alloca_once(builder, _VECTOR)
+        builder.store(load(builder, _VECTOR, block, builder.mul(stride, dim)), best)
         with cgutils.for_range(builder, count) as loop:
             point = builder.add(points, builder.mul(loop.index, builder.mul(dim, _INT64(8))))
             new, old = _totals(builder, product, block, stride, point, dim), builder.load(best)
             builder.store(builder.select(builder.fcmp_ordered("<", new, old), new, old), best)
         store(builder, builder.load(best), block, builder.mul(stride, dim))
+        over = builder.fcmp_ordered(">", builder.load(best), broadcast(builder, _VECTOR, enough))
+        return builder.icmp_unsigned("==", builder.bitcast(over, _MASK), _MASK(0))
 
     @intrinsic
-    def sweep(typing: Any, block: Any, points: Any, count: Any, dim: Any) -> Any:
-        return types.void(*[types.int64] * 4), emit
+    def sweep(typing: Any, block: Any, points: Any, count: Any, dim: Any, enough: Any) -> Any:
+        return types.boolean(*[types.int64] * 4, types.float64), emit
 
     return sweep
 
@@ -67,7 +74,7 @@ def _least_in(product: bool) -> Any:
         least = llvm_call(builder, f"llvm.vector.reduce.fmin.v{LANES}f64", _NUMBER, totals)
         least.fastmath.add("nnan")
         at_least = builder.fcmp_ordered("==", totals, broadcast(builder, _VECTOR, least))
-        mask = builder.zext(builder.bitcast(at_least, ir.IntType(LANES)), _INT64)
+        mask = builder.zext(builder.bitcast(at_least, _MASK), _INT64)
         lane = llvm_call(builder, "llvm.cttz.i64", _INT64, mask, cgutils.false_bit)
         return context.make_tuple(builder, signature.return_type, [least, lane])
 
