@@ -67,6 +67,8 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     in_shell = "['bash', " in script
     need(not in_shell or (shutil.which("bash") and shutil.which("curl")), "bash and curl")
     assert not re.search(r"Client\(\)", script), f"give the address {ADDRESS}, so that it can be replaced"
+    elsewhere = re.findall(r"https?://(?!(?:127\.0\.0\.1|localhost):7878)[\w.:-]+", script)
+    assert not elsewhere, "mark a block that names another server as not run"
     serving = in_shell or ":7878" in script
     with Server(tmp_path / "served") if serving else nullcontext() as server:
         url = server.url if serving else ""

@@ -163,6 +163,21 @@ def test_parquet_from_pandas(cli):
     assert "not a whole Parquet file" in cli.refusal(cli.write("cut.parquet", path.read_bytes()[:-9]))
 
 
+@pytest.mark.parametrize("ending", ["npy", "npz", "parquet"])
+def test_a_damaged_file_gives_a_message_and_no_traceback(cli, ending):
+    np.save(cli.folder / "f.npy", VALUES)
+    np.savez(cli.folder / "f.npz", VALUES)
+    pq.write_table(pa.table({"v": VALUES.tolist()}), cli.folder / "f.parquet")
+    whole, refused = (cli.folder / f"f.{ending}").read_bytes(), 0
+    for at in range(1, len(whole), len(whole) // 20):
+        outcome = cli(
+            "import", "c", cli.write(f"g.{ending}", whole[:at] + b"(" + whole[at + 1 :]), "--metric", "l2"
+        )
+        assert outcome.code == 0 or outcome.err.splitlines()[-1].startswith("error: ")
+        refused += outcome.code
+    assert refused
+
+
 def test_groups_span_batches(cli):
     rows = np.arange(25_000)
     pq.write_table(pa.table({"track": rows % 3, "x": rows, "y": -rows}), path := cli.folder / "f.parquet")

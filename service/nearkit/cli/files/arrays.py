@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -84,8 +85,8 @@ class ArraySource(Source):
 
     def mapped(self, path: Path, offset: int, dtype: Any, shape: tuple[int, ...], order: Any = "C") -> Array:
         row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:])
-        if not row_bytes:
-            raise self.refuse("the rows of the array are empty")
+        if not row_bytes or min(shape, default=0) < 0:
+            raise self.refuse(f"an array of shape {shape} holds no values")
         whole = (path.stat().st_size - offset) // row_bytes
         if shape and whole < shape[0]:
             raise self.refuse(f"the file is cut short: it should have {shape[0]:,} rows", whole)
@@ -104,7 +105,7 @@ class ArraySource(Source):
                 first = np.lib.format.read_magic(file) == (1, 0)
                 header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
                 shape, fortran, dtype = header(file)
-            except ValueError as error:
+            except (ValueError, SyntaxError, tokenize.TokenError) as error:
                 raise self.refuse(f"this is not a NumPy array: {error}") from None
             offset = file.tell()
         if dtype.hasobject:
@@ -148,8 +149,8 @@ class Npz(ArraySource):
                     with archive.open(member) as packed, copy.open("wb") as file:
                         shutil.copyfileobj(packed, file)
                     arrays |= self.npy(copy, member.removesuffix(".npy"))
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise self.refuse(f"the file is damaged or cut short: {error}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+            raise self.refuse(f"the file can't be unpacked: {error}") from None
         if {"format", "data", "shape"} <= arrays.keys():
             raise self.refuse("this is a SciPy sparse matrix; save its .toarray() instead")
         self.use(arrays)

@@ -50,7 +50,9 @@ def _kind(cell: Any) -> str | None:
 
 
 def _is_whole(cell: Any) -> bool:
-    return bool(cells.WHOLE.fullmatch(cell)) if isinstance(cell, str) else isinstance(cell, int | np.integer)
+    if isinstance(cell, str):
+        return len(cell) <= 20 and bool(cells.WHOLE.fullmatch(cell))
+    return isinstance(cell, int | np.integer)
 
 
 class Columns:
@@ -197,7 +199,7 @@ class Columns:
 
 def _by_number(names: Sequence[str]) -> list[str]:
     """v2 before v10, whatever their order in the file."""
-    return sorted(names, key=lambda name: [int(run) for run in re.findall(r"\d+", name)])
+    return sorted(names, key=lambda name: [int(run) for run in re.findall(r"\d{1,18}", name)])
 
 
 def holds_places(source: Source) -> bool:
@@ -222,8 +224,8 @@ def choose_layout(source: Source, form: Form) -> Layout:
     if not value:
         labels = [key, source.index, *(payload or ()), *columns.called(ID_NAMES, columns.names)]
         value = columns.value(form, [name for name in columns.names if name not in labels])
-    if len(value) > 1 and form is Form.TEXT:
-        raise source.refuse(f"--value: text comes from one column, not {listed(value)}")
+    if len(value) > 1 and (form is Form.TEXT or columns.of_kind(value, "list")):
+        raise source.refuse(f"--value: text or a list comes from one column, not {listed(value)}")
     if hints.first_id is not None:
         key = None
     if payload is None and source.index not in (None, key):

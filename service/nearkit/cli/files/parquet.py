@@ -58,13 +58,13 @@ class Parquet(Source):
             # Without a buffer size, a whole row group is read at once, and that may be the whole file.
             self._file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
             schema = self._file.schema_arrow
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise self.refuse(f"this is not a whole Parquet file: {error}") from None
         if len(set(schema.names)) < len(schema.names):
             raise self.refuse("two columns have the same name; rename one")
         self._json_columns = self._read_stamp(schema.metadata or {})
         self.index = "__index_level_0__" if "__index_level_0__" in schema.names else None
-        self._step = batch_rows(self._row_bytes())
+        self._step = batch_rows(self._row_bytes(schema.names))
         first = next(self._tables(min(self._step, SAMPLE_ROWS), schema.names), None)
         if first is None and not self.settings:
             raise self.refuse("the file has no rows")
@@ -84,13 +84,13 @@ class Parquet(Source):
             raise self.refuse("the settings that nearkit export left in it are damaged") from None
         raise self.refuse("a newer nearkit wrote this file; upgrade to read it")
 
-    def _row_bytes(self) -> float:
-        """In the row group with the largest rows. Encoded sizes understate what repeats."""
-        metadata, most = self._file.metadata, 1.0
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            numbers = sum(group.column(at).num_values for at in range(group.num_columns))
-            most = max(most, max(group.total_byte_size, 4 * numbers) / max(1, group.num_rows))
-        return most
+    def _row_bytes(self, names: list[str]) -> float:
+        """By the first rows, since encoded sizes understate what repeats, and by the largest row group."""
+        metadata = self._file.metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        sizes = [group.total_byte_size / max(1, group.num_rows) for group in groups]
+        first = next(self._tables(16, names), None)
+        return max([*sizes, first.nbytes / first.num_rows if first else 1])
 
     def _tables(self, rows: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         done = 0
@@ -100,7 +100,7 @@ class Parquet(Source):
             for table in self._file.iter_batches(rows, columns=wanted, use_threads=False):
                 yield table
                 done += table.num_rows
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise self.refuse(f"the file can't be read from here on: {error}", done) from None
 
     def _column(self, table: pa.RecordBatch, name: str, *, arrays: bool = True) -> Any:
@@ -132,7 +132,7 @@ class Parquet(Source):
                 None if layout.id is None else self._column(table, layout.id),
                 self._values(table, layout.value),
                 payloads_of({name: self._column(table, name, arrays=False) for name in kept}),
-                stop / self._file.metadata.num_rows,
+                stop / max(stop, self._file.metadata.num_rows),
             )
             start = stop
 

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -89,6 +91,9 @@ class ValueReader:
 
     def read_all(self, raws: Any, problems: dict[int, str]) -> Any:
         """Adds to `problems`, whose rows it passes over."""
+        if self.numeric and self.columns and isinstance(raws, list) and not problems:
+            with suppress(ValueError, TypeError):  # all the cells at once, if all are numbers as text
+                raws = cells.numbers(list(chain.from_iterable(raws)), self.decimal).reshape(len(raws), -1)
         if self.numeric and isinstance(raws, np.ndarray) and raws.dtype.kind in "biuf" and raws.size:
             whole = np.unpackbits(raws, axis=-1) if self.packed_bits and raws.dtype == np.uint8 else raws
             if (
