@@ -113,6 +113,7 @@ def test_against_a_server_without_numba(cli):
         refused = run("list", "--url", server.url)
         assert refused.returncode == 1 and "NEARKIT_API_KEY" in refused.stderr
         assert "Traceback" not in refused.stderr
+    assert "nearkit serve" in run("list", **reach).stderr
 
 
 def test_the_demo_answers_what_it_suggests_and_leaves_nothing(tmp_path):

@@ -53,7 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="nearkit")
     except NearkitError as error:
-        complain(error.detail)
+        unreached = error.detail.startswith("can't reach")
+        complain(error.detail + ". Start a server with `nearkit serve`, or give --url or --data" * unreached)
         sys.exit(1)
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
