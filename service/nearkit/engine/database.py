@@ -158,6 +158,16 @@ class Database(Backend):
             self.catalog.drop(name)
             shutil.rmtree(self._home(name), ignore_errors=True)
 
+    def opened(self) -> dict[str, Collection]:
+        return dict(self._open)
+
+    def discard(self, collection: Collection) -> None:
+        """Let go of a collection that another server has dropped."""
+        with self._lock_for(file_name(collection.name)):
+            if self._open.get(collection.name) is collection:
+                self.forget(collection.name)
+                shutil.rmtree(self._home(collection.name), ignore_errors=True)
+
     def forget(self, name: str) -> None:
         """Close a collection without saving; its next use opens it again."""
         with self._lock_for(file_name(name)):

@@ -4,23 +4,18 @@ import errno
 import logging
 import shutil
 import threading
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
 from nearkit.engine.generation import Generation
-from nearkit.engine.writing import Write
+from nearkit.engine.writing import Write, WriteQueue
 from nearkit.spaces.space import Space
 from nearkit.storage.record import Behind, Raced, Record, Shard
 from nearkit.storage.snapshot import Damaged
 from nearkit_client.errors import CollectionNotFound, DiskFull, Unavailable
 
 log = logging.getLogger(__name__)
-
-_GROUP_BYTES = 8 << 20
-Queued = tuple[Write, Future[dict[str, int]]]
 
 
 @contextmanager
@@ -40,7 +35,7 @@ class Store:
         self.name, self.home, self.space, self.record, self.shard = name, home, space, record, shard
         self.lock = threading.Lock()  # held to write, and to swap the generation
         self.closed = False
-        self._queue: deque[Queued] = deque()
+        self._queue = WriteQueue(self.lock)
         with disk_errors():
             self.generation = self._restored() or self._reloaded()
             self.generation.remove_others()
@@ -86,30 +81,9 @@ class Store:
             raise CollectionNotFound(f"the collection {self.name!r} was dropped or closed")
 
     def write(self, write: Write) -> dict[str, int]:
-        """Return once the write is durable and visible. Whoever holds the lock commits for all who wait."""
-        reply: Future[dict[str, int]] = Future()
-        self._queue.append((write, reply))
-        with self.lock:
-            while not reply.done():
-                group = self._next_group()
-                try:
-                    with disk_errors():
-                        replies = self._commit([write for write, _ in group])
-                except BaseException as error:
-                    for _, waiter in group:
-                        waiter.set_exception(error)
-                else:
-                    for (_, waiter), result in zip(group, replies, strict=True):
-                        waiter.set_result(result)
-        return reply.result()
-
-    def _next_group(self) -> list[Queued]:
-        group, size = [self._queue.popleft()], 0
-        while self._queue and group[0][0].blind and self._queue[0][0].blind:
-            if (size := size + len(self._queue[0][0].values.data)) > _GROUP_BYTES:
-                break
-            group.append(self._queue.popleft())
-        return group
+        """Return once the write is durable and visible."""
+        with disk_errors():
+            return self._queue.submit(write, self._commit)
 
     def _commit(self, writes: list[Write]) -> list[dict[str, int]]:
         self._check_open()

@@ -1,6 +1,9 @@
 """From a write request to the changes that it makes."""
 
+import threading
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ from nearkit.storage.record import Changes
 from nearkit_client.errors import Invalid
 
 _NO_VALUES = Blobs.of([])
+_GROUP_BYTES = 8 << 20
 
 
 class Write(NamedTuple):
@@ -26,6 +30,41 @@ class Write(NamedTuple):
     resolve: Callable[[View], tuple[Changes, dict[str, int]]]
     values: Blobs = _NO_VALUES
     blind: bool = False  # whether `resolve` ignores the view, so that it can share a commit with others
+
+
+Queued = tuple[Write, Future[dict[str, int]]]
+
+
+class WriteQueue:
+    """Whoever holds the lock commits for all who wait."""
+
+    def __init__(self, lock: threading.Lock) -> None:
+        self._lock = lock
+        self._queue: deque[Queued] = deque()
+
+    def submit(self, write: Write, commit: Callable[[list[Write]], list[dict[str, int]]]) -> dict[str, int]:
+        reply: Future[dict[str, int]] = Future()
+        self._queue.append((write, reply))
+        with self._lock:
+            while not reply.done():
+                group = self._next_group()
+                try:
+                    replies = commit([write for write, _ in group])
+                except BaseException as error:
+                    for _, waiter in group:
+                        waiter.set_exception(error)
+                else:
+                    for (_, waiter), result in zip(group, replies, strict=True):
+                        waiter.set_result(result)
+        return reply.result()
+
+    def _next_group(self) -> list[Queued]:
+        group, size = [self._queue.popleft()], 0
+        while self._queue and group[0][0].blind and self._queue[0][0].blind:
+            if (size := size + len(self._queue[0][0].values.data)) > _GROUP_BYTES:
+                break
+            group.append(self._queue.popleft())
+        return group
 
 
 def upsert(space: Space, request: Upsert) -> Write:

@@ -4,14 +4,14 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkit.filters import by_id, column, vocabulary, walker
 from nearkit.filters.column import Column, looked_up
 from nearkit.filters.language import ID, Among, And, Beyond, Condition, Connective, Filter, Not
-from nearkit.filters.tokens import ABSENT, NULL
+from nearkit.filters.tokens import ABSENT, NULL, token_of
 from nearkit.filters.walker import COMPOUNDS, SCALARS, SINGLE, Route
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import I32, load
@@ -60,12 +60,22 @@ class Columns:
 
     def groups(self, path: str, rows: Rows) -> np.ndarray:
         """For each slot, a code that is equal for equal values at the path; -1 where missing or null."""
+        known, codes = self._singles(path, rows)
+        groups = codes.astype(np.int64)
+        groups[looked_up(known.among([ABSENT, NULL]), codes)] = -1
+        return groups
+
+    def in_groups(self, path: str, rows: Rows, values: list[Any]) -> np.ndarray:
+        """For each slot, whether it is in the group of one of these values."""
+        known, codes = self._singles(path, rows)
+        tokens = [*map(token_of, values), *([ABSENT] if None in values else [])]
+        return looked_up(known.among(tokens), codes)
+
+    def _singles(self, path: str, rows: Rows) -> tuple[vocabulary.Vocabulary, I32]:
         found = self._column(path, SINGLE, rows.payloads)
         length = rows.ids.length
         codes = found.firsts[:length] if rows.versions is None else found.firsts.take(rows.versions[:length])
-        groups = codes.astype(np.int64)
-        groups[looked_up(found.vocabulary.among([ABSENT, NULL]), codes)] = -1
-        return groups
+        return found.vocabulary, codes
 
     def _column(self, path: str, taking: int, payloads: Blobs) -> Column:
         key = path, taking

@@ -40,7 +40,7 @@ from nearkit_client.errors import DiskFull, Unavailable
 PATIENCE = 5.0
 _NUMBER_BYTES = 64  # what a row's numbers and lengths take in a message
 
-_SETUP_LOCK = int.from_bytes(b"nearkit")
+SETUP_LOCK = int.from_bytes(b"nearkit")
 _IS_SET_UP = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'nearkit_format'"
 _SETUP = f"""
     CREATE TABLE nearkit_format AS SELECT {FORMAT} AS format;
@@ -200,7 +200,7 @@ class PostgresCatalog(Catalog):
         self._pool = Pool(url, patience)
         try:
             with self._pool.writing() as db:
-                db.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")  # nodes start together
+                db.execute(f"SELECT pg_advisory_xact_lock({SETUP_LOCK})")  # nodes start together
                 if not db.execute(_IS_SET_UP).fetchall():
                     db.execute(_SETUP)
             self._check_format()
