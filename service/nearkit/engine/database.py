@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import threading
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,14 @@ from nearkit_client.errors import CollectionNotFound, Conflict, Invalid, Nearkit
 log = logging.getLogger(__name__)
 
 _NAME_LOCKS = 256
+
+
+def check_same_space(name: str, asked: Settings, existing: Settings) -> None:
+    for field in SpaceSettings.model_fields:
+        if (given := getattr(asked, field)) != (has := getattr(existing, field)):
+            raise Conflict(
+                f"{name!r} exists with {field} {has!r}, not {given!r}; drop it or use another name"
+            )
 
 
 class Database(Backend):
@@ -55,7 +62,7 @@ class Database(Backend):
                 ) from None
             self.catalog = catalog or SqliteCatalog(self.directory / "records")
         self._open: dict[str, Collection] = {}
-        self._name_locks: dict[int, threading.RLock] = defaultdict(threading.RLock)
+        self._name_locks = [threading.RLock() for _ in range(_NAME_LOCKS)]
         self._crew = Crew.of(threads)
         self._closed = False
         self._starter = threading.Thread(target=self._start, name="nearkit-start", daemon=True)
@@ -125,11 +132,7 @@ class Database(Backend):
                     self.catalog.create(name, settings.model_dump()).close()
                     return self.collection(name).info(), True
                 existing = self.collection(name)
-        for field in SpaceSettings.model_fields:
-            if (given := getattr(settings, field)) != (has := getattr(existing.settings, field)):
-                raise Conflict(
-                    f"{name!r} exists with {field} {has!r}, not {given!r}; drop it or use another name"
-                )
+        check_same_space(name, settings, existing.settings)
         return existing.info(), False
 
     def infos(self) -> list[Info]:
@@ -190,7 +193,7 @@ class Database(Backend):
         self._closed = True
         atexit.unregister(self.close)
         self._starter.join()
-        for lock in list(self._name_locks.values()):
+        for lock in self._name_locks:
             with lock:  # wait for any collection that is being opened
                 pass
         while self._open:

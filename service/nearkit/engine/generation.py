@@ -3,6 +3,7 @@
 import shutil
 import threading
 import uuid
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.spaces.sketch import under
 from nearkit.spaces.space import Space
 from nearkit.storage.id_order import IdOrder
-from nearkit.storage.record import Record, Shard
+from nearkit.storage.record import Behind, Record, Shard
 from nearkit.storage.snapshot import Damaged, read_snapshot, write_snapshot
 
 Choice = str | dict[str, Any]
@@ -49,14 +50,23 @@ class Generation:
         self.id_order = IdOrder()
         self.auto: tuple[Choice, int, int] | None = None  # what `auto` chose, at what size and turnover
         self.saved_seq = self._saved_changes = 0
+        self._partly_at: int | None = None  # the seq of which a failed `follow` applied only some pages
 
     def follow(self, record: Record, shard: Shard) -> None:
-        """Take up what the record holds beyond the view. Doing that twice, or in part first, is harmless."""
+        """Take up what the record holds beyond the view. Raises `Behind` if it must be loaded afresh."""
         seq = self.items.view.seq
-        for step, seq in record.changes(self.items.view.seq, shard):  # noqa: B007
+        if self._partly_at is not None:
+            # Going over those pages again mends them, unless they hold items that nothing would delete:
+            if not seq:
+                raise Behind  # a read from the start gives no tombstones,
+            with closing(record.changes(self._partly_at, shard)) as pages:  # type: ignore[type-var]
+                next(pages)  # nor does a record that has lost that history
+        for step, seq in record.changes(self.items.view.seq, shard):
+            self._partly_at = seq
             self.items.stage([step], [Blobs.of(step.values, self.space.width)])
             self.items.apply(step)
         self.items.publish(seq)
+        self._partly_at = None
 
     def save(self, identity: str, indexes: Indexes) -> None:
         """Write a snapshot. The indexes must not be changing."""

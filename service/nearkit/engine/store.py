@@ -12,7 +12,6 @@ from nearkit.engine.generation import Generation
 from nearkit.engine.writing import Write, WriteQueue
 from nearkit.spaces.space import Space
 from nearkit.storage.record import Behind, Raced, Record, Shard
-from nearkit.storage.snapshot import Damaged
 from nearkit_client.errors import CollectionNotFound, DiskFull, Unavailable
 
 log = logging.getLogger(__name__)
@@ -50,11 +49,14 @@ class Store:
             return None
         try:
             generation = Generation.load(self.home, self.space, self.stamp)
-            if generation.items.view.seq > self.record.seq():
-                raise Damaged("the snapshot is newer than the record")
-            generation.follow(self.record, self.shard)
-        except (Damaged, Behind) as error:
+        except Exception as error:  # whatever is wrong with it, the record can replace it
             log.warning("rebuilding %s from its record: %s", self.name, error)
+            return None
+        try:
+            self.record.head()  # by which a restored database notices that it was
+            generation.follow(self.record, self.shard)
+        except Behind:
+            log.warning("rebuilding %s from its record: the snapshot is too old, or too new", self.name)
             return None
         return generation
 
@@ -74,6 +76,7 @@ class Store:
         try:
             self.generation.follow(self.record, self.shard)
         except Behind:
+            log.warning("rebuilding %s from its record: the changes since the last read are gone", self.name)
             self.generation = self._reloaded()
 
     def _check_open(self) -> None:
