@@ -13,8 +13,8 @@ from nearkit_client.errors import Busy, NearkitError, Unauthorized
 from nearkit_client.packing import answers_to_columns, pack
 
 RETRY_SECONDS = 1
-_JSON = ((b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff"))
-_PROBLEM = ((b"content-type", b"application/problem+json"), _JSON[1])
+_JSON = ((b"content-type", b"application/json"),)
+_PROBLEM = ((b"content-type", b"application/problem+json"), (b"x-content-type-options", b"nosniff"))
 
 
 class Rendered(NamedTuple):
