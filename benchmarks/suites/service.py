@@ -76,18 +76,24 @@ def _measure(server: Contender, base: np.ndarray, queries: np.ndarray, quick: bo
     return Figures(server.name, effort, reached, server.rate(queries[:2000], 1 if quick else 8), load_seconds)
 
 
+def _per_second(call: Callable[[np.ndarray], object], queries: np.ndarray) -> float:
+    return len(queries) / seconds(lambda: [call(query) for query in queries], rounds=1)
+
+
 def _client_table(ours: Nearkit, queries: np.ndarray) -> Table:
-    collection, options, few = ours.collection, ours.options, queries[:1000]
+    collection, options, few = ours.collection, ours.options, queries[:2000]
     plans = ", ".join(
         f"{plan} {share:.0%}" for plan, share in answered_by(collection, few, **options)[0].items()
     )
-    batch = len(queries) / seconds(lambda: collection.search_batch(queries, **options))
-    single = len(few) / seconds(lambda: [collection.search(query, **options) for query in few], budget=3)
-    health = len(few) / seconds(lambda: [ours.server.http.get("/healthz") for _ in few], budget=3)
+    batch = len(queries) / seconds(lambda: collection.search_batch(queries, **options), rounds=5)
+    single = health = 0.0
+    for part in np.array_split(few, 5):  # in turn, so that a slow spell of the machine falls on both
+        single = max(single, _per_second(lambda query: collection.search(query, **options), part))
+        health = max(health, _per_second(lambda _: ours.server.http.get("/healthz"), part))
     ours.close()
     with nearkit.open(ours.directory, threads=1) as db:
         db["bench"].wait()
-        embedded = len(queries) / seconds(lambda: db["bench"].search_batch(queries, **options))
+        embedded = len(queries) / seconds(lambda: db["bench"].search_batch(queries, **options), rounds=5)
     table = Table(
         f"The Python client (answered by {plans})", ["call", "a second", "against", "its rate", "ratio"]
     )
