@@ -9,7 +9,7 @@ import typer
 
 from nearkit.cli import collections, compiling, demo, exporting, importing, searching, serve
 from nearkit.cli.terminal import complain
-from nearkit_client.errors import NearkitError
+from nearkit_client.errors import NearkitError, Unauthorized
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,6 +46,14 @@ def _overview(
     """Similarity search in any metric. Try `nearkit demo`."""
 
 
+def _with_cure(error: NearkitError) -> str:
+    if isinstance(error, Unauthorized):
+        return "the server needs a key that it accepts; set NEARKIT_API_KEY, or give --api-key-file"
+    if error.detail.startswith("can't reach"):
+        return f"{error.detail}. Start a server with `nearkit serve`, or give --url or --data"
+    return error.detail
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 on failure, 2 on wrong usage and 130 when interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -53,8 +61,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="nearkit")
     except NearkitError as error:
-        unreached = error.detail.startswith("can't reach")
-        complain(error.detail + ". Start a server with `nearkit serve`, or give --url or --data" * unreached)
+        complain(_with_cure(error))
         sys.exit(1)
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
