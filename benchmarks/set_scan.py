@@ -30,8 +30,9 @@ class SetScan:
         asked, found = -query, np.empty(len(self.sizes))
         if self.metric == "l2":
             asked = np.column_stack([2 * asked, np.ones(len(query), np.float32), (query**2).sum(axis=1)])
+        room = np.empty(len(query) * max(len(block[2]) for block in self.blocks), np.float32)
         for first, last, points, starts in self.blocks:
-            table = asked @ points.T
+            table = np.matmul(asked, points.T, out=room[: len(query) * len(points)].reshape(len(query), -1))
             there = self._distances(np.minimum.reduceat(table, starts, axis=1))
             if set_distance == "maxsim":
                 found[first:last] = there.sum(axis=0)

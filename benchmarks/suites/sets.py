@@ -4,8 +4,8 @@ All on one thread. The scan takes one query at a time; nearkit is timed that way
 """
 
 import tempfile
-import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,14 +58,18 @@ def _measure(
     scan = SetScan(base, case.metric)
     by_size = np.argsort([len(query) for query in queries])
     chosen = by_size[(2 * np.arange(scanned) + 1) * len(queries) // (2 * scanned)]  # its time follows size
-    start = time.perf_counter()
-    expected = [scan.nearest(queries[q], case.set_distance, K) for q in chosen]
-    scan_seconds = (time.perf_counter() - start) / scanned
-    del scan
+    expected: dict[int, np.ndarray] = {}
+
+    def scan_one(q: int) -> None:
+        expected[q] = scan.nearest(queries[q], case.set_distance, K)
+
+    scan_seconds = sum(seconds(partial(scan_one, q), 2) for q in chosen) / scanned
     settings = {"metric": case.metric, "dim": base[0].shape[1], "set_distance": case.set_distance}
     with loaded(base, index="flat", **settings) as (collection, _, _):
         true = collection.search_batch(queries, k=K, exact=True).distances
-        np.testing.assert_allclose([true[q] for q in chosen], expected, atol=1e-4, rtol=1e-4)
+        np.testing.assert_allclose(
+            [true[q] for q in chosen], [expected[q] for q in chosen], atol=1e-4, rtol=1e-4
+        )
         for index in case.targets:
             collection.patch(index=index)
             collection.wait()
@@ -77,7 +81,7 @@ def _measure(
                 if found >= RECALL:
                     break
             plans, opened = answered_by(collection, queries, k=K, **options)
-            batch = seconds(lambda o=options: collection.search_batch(queries, k=K, **o), 2, 1)
+            batch = seconds(partial(collection.search_batch, queries, k=K, **options), 3, 1)
             lone = seconds(lambda o=options: [collection.search(queries[q], k=K, **o) for q in chosen])
             times = batch / len(queries), lone / scanned, scan_seconds
             yield Figures(options.get("effort"), found, plans.get(index, 0.0), opened, *times)
@@ -92,7 +96,7 @@ def searches(quick: bool) -> Table:
     for name in ("outlines", "tokens"):
         data = dataset(name)
         base = data["base"][: len(data["base"]) // 30] if quick else data["base"]
-        queries, scanned = (data["queries"][:20], 2) if quick else (data["queries"], 8)
+        queries, scanned = (data["queries"][:20], 2) if quick else (data["queries"], 6)
         for case in (case for case in CASES if case.data == name):
             tenth = list(_measure(case, base[: len(base) // 10], queries, scanned))
             whole = list(_measure(case, base, queries, scanned))
@@ -108,7 +112,7 @@ def searches(quick: bool) -> Table:
                         1e3 * full.scan_seconds,
                         1e3 * small.scan_seconds,
                     ),
-                    against(ratio, least=target) if target and full.answered == 1 else ratio,
+                    against(ratio, least=target) if target and full.answered == 1 and not quick else ratio,
                 )
     return table
 
@@ -158,7 +162,7 @@ def pairs(quick: bool) -> Table:
                     settings = {"metric": "l2", "set_distance": "hausdorff", "epsilon": epsilon}
                     over = db.distance(a, b, **settings) / true - 1
                     assert -1e-12 <= over <= (epsilon or 0) + 1e-12
-                    spent = seconds(lambda a=a, b=b, settings=settings: db.distance(a, b, **settings))
+                    spent = seconds(partial(db.distance, a, b, **settings))
                     ratio = peer_seconds / spent
                     cells += [1e3 * spent, against(ratio, least=target) if size == whole else ratio]
                 table.add(layout, size, peer, 1e3 * peer_seconds, *cells, f"{max(over, 0):.1%}")

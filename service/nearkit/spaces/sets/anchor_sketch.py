@@ -92,14 +92,10 @@ def _excess(a: int, b: int) -> np.uint8:
 
 
 @inlined
-def _distance(head: np.ndarray, steps: float) -> float:
-    return max(steps * head[STEP] - head[MARGIN], 0.0)
-
-
-@inlined
 def _reported(head: np.ndarray, steps: float) -> float:
     """Every metric's `report` is convex, so applied to a mean it stays under the mean of its results."""
-    return max(report(int(head[PROBE]), _distance(head, steps)) - 2.0**-43, 0.0)
+    inner = max(steps * head[STEP] - head[MARGIN], 0.0)
+    return max(report(int(head[PROBE]), inner) - 2.0**-43, 0.0)
 
 
 @callback
@@ -112,8 +108,10 @@ def _bound_maximum(query: int, rows: int, slots_at: int, count: int, out_at: int
     )
     both_ways = head[KIND] == HAUSDORFF
     for i in range(count):
-        gap = largest_gap(row_of(rows, slots, i, n), query + _HEAD, n, both_ways)
-        out[i] = rounded_down(_distance(head, gap - 1))  # each byte was rounded down
+        out[i] = largest_gap(row_of(rows, slots, i, n), query + _HEAD, n, both_ways)
+    step, margin = head[STEP], head[MARGIN]
+    for i in range(count):  # apart, so that it vectorizes
+        out[i] = rounded_down((out[i] - 1.0) * step - margin)  # each byte was rounded down
     return 0
 
 
