@@ -1,9 +1,11 @@
 """A collection's methods. Each is written once; see `steps`."""
 
+import os
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
+from nearkit_client.backups import downloading
 from nearkit_client.errors import Invalid, Timeout, TooLarge, Unavailable
 from nearkit_client.inputs import as_column, as_fields, as_json, as_value, collection_name
 from nearkit_client.progress import Progress, reporting
@@ -75,6 +77,13 @@ class CollectionMethods:
                     raise Timeout(f"still indexing after {timeout:g} s: {info['pending']:,} items pending")
                 yield Pause(pause)
                 pause = min(1.5 * pause, _LONGEST_POLL)
+
+    @operation
+    def backup(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Steps[int]:
+        """Copy the collection, as it is at one instant, to a file. Returns the number of items."""
+        with downloading(path, overwrite) as download:
+            yield Call("backup", self.name, file=download)
+            return download.finish()
 
     @operation
     def upsert(

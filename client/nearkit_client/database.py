@@ -1,10 +1,14 @@
 """A database's methods, and the two clients."""
 
 import builtins
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack
 
+from nearkit_client.backups import Upload
 from nearkit_client.collection import AsyncCollection, Choice, Collection, Info
+from nearkit_client.errors import CollectionNotFound, Conflict
 from nearkit_client.inputs import as_fields, as_value, collection_name
 from nearkit_client.remote import AsyncHttpTransport, BlockingHttpTransport, Verify
 from nearkit_client.results import Distance
@@ -67,6 +71,16 @@ class DatabaseMethods(Generic[C]):
         `metric` is required. The other settings are dim, dtype, set_distance, transform, index and recall.
         """
         yield Call("create", collection_name(name), as_fields(settings))
+        return self[name]
+
+    @operation
+    def restore(self, name: str, path: str | os.PathLike[str]) -> Steps[C]:
+        """Make a new collection from a backup: all of it, or nothing. The name must be free."""
+        with open(path, "rb") as file:
+            with suppress(CollectionNotFound):  # the server's refusal is read only after the whole upload
+                yield Call("info", collection_name(name))
+                raise Conflict(f"a collection named {name!r} exists already; drop it or use another name")
+            yield Call("restore", name, repeatable=False, file=Upload(file))
         return self[name]
 
     @operation

@@ -19,6 +19,7 @@ import httpcore
 import httpx
 
 from nearkit_client import errors, packing
+from nearkit_client.backups import Download
 from nearkit_client.splitting import MOST_BYTES, Oversized
 from nearkit_client.steps import Call, Pause, Steps, Transport, drive, drive_async
 
@@ -30,6 +31,7 @@ _ROUTES = {
     "info": ("GET", "collections/{name}"),
     "patch": ("PATCH", "collections/{name}"),
     "drop": ("DELETE", "collections/{name}"),
+    "backup": ("GET", "collections/{name}/backup"),
     "distance": ("POST", "distance"),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -76,6 +78,14 @@ def _asked_pause(response: httpcore.Response) -> float | None:
     return min(float(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 1.0
 
 
+def _download_for(request: httpcore.Request, response: httpcore.Response) -> Download | None:
+    """Where the reply goes, if it is a backup. A further try starts the file afresh."""
+    download = request.extensions.get("download") if 200 <= response.status < 300 else None
+    if download:
+        download.restart()
+    return download
+
+
 class HttpTransport(Transport):
     remote = True
     _kind: ClassVar[Callable[..., Any]]
@@ -120,6 +130,10 @@ class HttpTransport(Transport):
         method, url = self._route(call.action, call.name)
         headers = [*self._headers, (b"content-length", b"%d" % len(body))]
         request = httpcore.Request(method, url, headers=headers, content=body, extensions=self._extensions)
+        if call.action == "restore":
+            request.headers[-1:], request.stream = [(b"transfer-encoding", b"chunked")], call.file
+        elif call.action == "backup":
+            request.extensions = self._extensions | {"download": call.file}
         tries = lost = 0
         while True:
             tries += 1
@@ -131,7 +145,7 @@ class HttpTransport(Transport):
                 pause: float | None = 0.05 * 2**lost
             else:
                 if 200 <= response.status < 300:
-                    return self._read(call, response)
+                    return None if call.action == "backup" else self._read(call, response)
                 pause = _asked_pause(response) if tries <= self._retries else None
             if pause is None:
                 raise self._error_of(response)
@@ -179,7 +193,11 @@ class BlockingHttpTransport(HttpTransport):
         if isinstance(step, Pause):
             return time.sleep(step.seconds)
         with closing(self._pool.handle_request(step)) as response:
-            response.read()
+            if download := _download_for(step, response):
+                for piece in response.iter_stream():
+                    download.write(piece)
+            else:
+                response.read()
         return response
 
     def close(self) -> None:
@@ -199,7 +217,11 @@ class AsyncHttpTransport(HttpTransport):
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         async with aclosing(await self._pool.handle_async_request(step)) as response:
-            await response.aread()
+            if download := _download_for(step, response):
+                async for piece in response.aiter_stream():
+                    download.write(piece)
+            else:
+                await response.aread()
         return response
 
     def close(self) -> Any:

@@ -19,6 +19,7 @@ class Call(NamedTuple):
     fields: dict[str, Any] | None = None
     repeatable: bool = True  # whether it may be sent again when its reply is lost
     numeric: bool = False  # whether integer arrays are known to hold coordinates, and not set members
+    file: Any = None  # a backup's `Download`, or a restore's `Upload`
 
 
 class Pause(NamedTuple):

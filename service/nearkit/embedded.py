@@ -2,9 +2,11 @@
 
 import os
 import time
+from contextlib import closing
 from typing import Any
 
 from nearkit.engine.backend import OPERATIONS, Backend
+from nearkit.engine.backup import backup, restore
 from nearkit.engine.database import Database
 from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Distance
@@ -29,7 +31,7 @@ class EmbeddedTransport(Transport):
             return time.sleep(step.seconds)
         if self._halt.reason:
             raise Unavailable("the database is closed")
-        backend, (action, name, fields, _, _) = self._backend, step
+        backend, (action, name, fields, _, _, file) = self._backend, step
         if operation := OPERATIONS.get(action):
             return backend.run(name, action, operation.request.parse(fields), self._halt)
         match action:
@@ -43,6 +45,13 @@ class EmbeddedTransport(Transport):
                 return backend.change(name, SettingsChange.parse(fields))
             case "drop":
                 return backend.drop(name)
+            case "backup":
+                with closing(backup(backend, name)) as lines:
+                    for text in lines:
+                        file.write(text)
+                return None
+            case "restore":
+                return restore(backend, name, file)
             case "distance":
                 return backend.distance(Distance.parse(fields), self._halt)
         raise ValueError(f"{action} is not an operation")

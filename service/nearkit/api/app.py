@@ -11,7 +11,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from nearkit.api import dashboard
+from nearkit.api import dashboard, transfers
 from nearkit.api.handler import Handler
 from nearkit.api.rendering import problem, refusal
 from nearkit.api.routes import ROUTES, Route
@@ -112,6 +112,8 @@ def create_app(handler: Handler) -> FastAPI:
     )
     for route in ROUTES:
         _add(app, handler, route)
+    extra = {"security": [{"bearer": []}] if handler.keyed else [], "parameters": [_NAME]}
+    transfers.mount(app, handler, extra, _problems(401, 403, 404, 409, 413, 422, 503, 507))
 
     @app.get("/healthz", operation_id="healthz", summary="Whether the server is alive", tags=["server"])
     async def alive() -> replies.Health:

@@ -23,7 +23,7 @@ from nearkit_client.errors import Busy, Invalid, NearkitError
 MOST_REQUESTS = 2048
 _SMALL_READS = ("search", "get", "scroll", "count", "distance")
 _SLOW_SECONDS = 5.0
-_HUNG_UP = 499  # never sent; the status by which logs and metrics commonly know it
+HUNG_UP = 499  # never sent; the status by which logs and metrics commonly know it
 log = structlog.get_logger(__name__)
 
 
@@ -57,7 +57,7 @@ class Handler:
     async def handle(
         self, route: Route, name: str, scope: Scope, headers: Headers, receive: Receive, send: Send
     ) -> None:
-        start, status = time.perf_counter(), _HUNG_UP
+        start, status = time.perf_counter(), HUNG_UP
         exchange = Exchange(self.budget, receive, send)
         self._in_flight += 1
         try:

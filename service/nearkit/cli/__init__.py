@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nearkit.cli import collections, compiling, demo, exporting, importing, searching, serve
+from nearkit.cli import collections, compiling, demo, exporting, importing, safekeeping, searching, serve
 from nearkit.cli.terminal import complain
 from nearkit_client.errors import NearkitError, Unauthorized
 
@@ -28,6 +28,9 @@ app.command(context_settings={"ignore_unknown_options": True})(searching.search)
 app.command("list")(collections.list_collections)
 app.command()(collections.info)
 app.command()(collections.drop)
+app.command()(safekeeping.backup)
+app.command()(safekeeping.restore)
+app.command()(safekeeping.check)
 app.command("compile")(compiling.compile_kernels)
 
 

@@ -43,8 +43,8 @@ def _names(flags: list[str] | None) -> tuple[str, ...]:
     return tuple(name.strip() for flag in flags or () for name in flag.split(",") if name.strip())
 
 
-def _import_metrics(modules: tuple[str, ...]) -> None:
-    if modules:
+def import_metrics(flags: list[str] | None) -> None:
+    if modules := _names(flags):
         sys.path.append(os.getcwd())  # last, so that a stray file there can't stand in for a library
     for module in modules:
         try:
@@ -101,5 +101,5 @@ def serve(
     from nearkit.engine.database import Database
 
     logs.configure(options.log_level)  # opening the database may already have something to say
-    _import_metrics(_names(metrics_module))
+    import_metrics(metrics_module)
     server.run(Database(data, threads), options)

@@ -7,6 +7,7 @@ from nearkit.kernels.workers import Halt
 from nearkit.models import requests
 from nearkit.models.base import Model
 from nearkit.models.settings import Settings, SettingsChange
+from nearkit.storage.record import Catalog
 
 Info = dict[str, Any]
 
@@ -32,6 +33,8 @@ OPERATIONS = {
 
 class Backend(ABC):
     """Methods block, may be called from any thread, and raise the errors of `nearkit_client.errors`."""
+
+    catalog: Catalog  # where backups are read from, and restored to
 
     @property
     @abstractmethod

@@ -11,7 +11,7 @@ from pathlib import Path
 from nearkit.engine.generation import Generation
 from nearkit.engine.writing import Write, WriteQueue
 from nearkit.spaces.space import Space
-from nearkit.storage.record import Behind, Raced, Record, Shard
+from nearkit.storage.record import Behind, Raced, Record, Shard, stamp_of
 from nearkit_client.errors import CollectionNotFound, DiskFull, Unavailable
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,7 @@ class Store:
 
     @property
     def stamp(self) -> str:
-        """Ties derived files to what they were derived from."""
-        return f"{self.record.identity} {self.shard.number}/{self.shard.of}"
+        return stamp_of(self.record, self.shard)
 
     def _restored(self) -> Generation | None:
         if not (self.home / "snapshot").exists():

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 _LEAST_MAP = 1 << 16
+_OVERREAD = 8  # an empty list's first offset is read too, and past the file's end that is a SIGBUS
 _NOTHING = np.zeros(8, np.uint8)
 
 
@@ -51,7 +53,8 @@ class Tape:
     def append(self, data: U8) -> None:
         if not len(data):
             return
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        # A file made anew under a mapping would take writes that no reader ever sees.
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT * (self.mapped is _NOTHING), 0o600)
         try:
             written = 0
             while written < len(data):
@@ -59,6 +62,13 @@ class Tape:
             self._cover(descriptor, self.size + len(data))
         finally:
             os.close(descriptor)
+
+    def cut(self, size: int) -> None:
+        """Also gives the disk back, or a write that filled it would keep it full."""
+        self.size = size
+        with suppress(OSError):
+            if self.path.stat().st_size > size + _OVERREAD:
+                os.truncate(self.path, size + _OVERREAD)
 
     def _cover(self, descriptor: int, size: int) -> None:
         if self.mapped is _NOTHING or size > len(self.mapped):
@@ -78,13 +88,16 @@ class Tape:
         return [size, self._digest(size)]
 
     def reopen(self, size: int, digest: int) -> None:
+        """Changes no file. Bytes past `size` are written over, so a full disk does not prevent a start."""
         if not size:
             return
-        if not self.path.is_file() or self.path.stat().st_size < size:
-            raise Damaged(f"{self.path.name} is missing or cut short")
-        with self.path.open("r+b") as file:
-            file.truncate(size)
-            self._cover(file.fileno(), size)
+        try:
+            with self.path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size < size:
+                    raise Damaged(f"{self.path.name} is cut short")
+                self._cover(file.fileno(), size)
+        except OSError as error:
+            raise Damaged(f"{self.path.name} can't be read: {error.strerror}") from error
         if self._digest(size) != digest:
             raise Damaged(f"{self.path.name} fails its checksum")
 
@@ -112,7 +125,8 @@ class Arena:
 
     def cut(self, length: int) -> None:
         """Forget what was appended after the first `length`, which no reader may have seen."""
-        self._data.size, self._offsets.size = self._sizes(length)
+        for tape, size in zip((self._data, self._offsets), self._sizes(length), strict=True):
+            tape.cut(size)
         self.length = length
 
     def seal(self, length: int) -> list[Any]:

@@ -11,7 +11,7 @@ has seen a history that is gone, and is `Behind`; after a plain restart, none do
 import itertools
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -31,6 +31,7 @@ from nearkit.storage.record import (
     Raced,
     Record,
     Shard,
+    check_distinct,
     check_format,
     missing,
     taken,
@@ -38,6 +39,7 @@ from nearkit.storage.record import (
 from nearkit_client.errors import DiskFull, Unavailable
 
 PATIENCE = 5.0
+_SLOWEST_ITEMS = "1h"
 _NUMBER_BYTES = 64  # what a row's numbers and lengths take in a message
 
 SETUP_LOCK = int.from_bytes(b"nearkit")
@@ -108,12 +110,7 @@ class PostgresRecord(Record):
             found, seq, _ = self._lock(db)
             if after is not None and after != found:
                 raise Raced
-            for kind, columns in rows.writes(steps, seq):
-                statement = _WRITE[kind].format(items=self._items, given=_GIVEN)
-                for part in _in_parts(columns):
-                    # Planned afresh: a plan kept from when the table was small would scan it.
-                    db.execute(statement, part, prepare=False)
-            seq = rows.last_seq(steps, seq)
+            seq = _apply(db, self._items, steps, seq)
             self._set(db, "seq", seq)
         return seq
 
@@ -174,6 +171,15 @@ class PostgresRecord(Record):
         return found[0]
 
 
+def _apply(db: Connection, table: str, steps: Sequence[Changes], seq: int) -> int:
+    for kind, columns in rows.writes(steps, seq):
+        statement = _WRITE[kind].format(items=table, given=_GIVEN)
+        for part in _in_parts(columns):
+            # Planned afresh: a plan kept from when the table was small would scan it.
+            db.execute(statement, part, prepare=False)
+    return rows.last_seq(steps, seq)
+
+
 def _in_parts(columns: list[Sequence[Any]]) -> Iterator[list[list[Any]]]:
     """A few megabytes at a time, since a message to the server has a size limit."""
     blobs = [column for column in columns if not isinstance(column[0], int)]
@@ -212,17 +218,26 @@ class PostgresCatalog(Catalog):
     def names(self) -> list[str]:
         return [name for (name,) in self._pool.ask("SELECT name FROM nearkit_collections ORDER BY name")]
 
-    def create(self, name: str, settings: dict[str, Any]) -> Record:
-        identity = secrets.token_hex(16)
+    def create(self, name: str, settings: dict[str, Any], items: Iterable[Changes] = ()) -> Record:
+        identity, seq = secrets.token_hex(16), 0
+        table = _table(identity)
         insert = (
-            "INSERT INTO nearkit_collections (identity, name, settings, incarnation) "
-            f"VALUES (%s, %s, %s, {_INCARNATION}) ON CONFLICT (name) DO NOTHING"
+            "INSERT INTO nearkit_collections (identity, name, settings, seq, incarnation) "
+            f"VALUES (%s, %s, %s, %s, {_INCARNATION}) ON CONFLICT (name) DO NOTHING"
         )
         self._check_format()
+        if self._pool.ask("SELECT 1 FROM nearkit_collections WHERE name = %s", [check_name(name)]):
+            raise taken(name)
         with self._pool.writing() as db:
-            if not db.execute(insert, [identity, check_name(name), json.dumps(settings)]).rowcount:
+            # The items may be slow to come, and until the last statement this holds nobody up.
+            db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_SLOWEST_ITEMS}'")
+            db.execute(_CREATE_ITEMS.format(items=table))
+            for step in items:
+                seq = _apply(db, table, [step], seq)
+            check_distinct(db.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0], seq)
+            db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE:g}s'")
+            if not db.execute(insert, [identity, name, json.dumps(settings), seq]).rowcount:
                 raise taken(name)
-            db.execute(_CREATE_ITEMS.format(items=_table(identity)))
         return PostgresRecord(self._pool, name, identity)
 
     def open(self, name: str) -> Record:

@@ -1,11 +1,11 @@
 """The record: the truth about a collection, from which all else can be rebuilt."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nearkit_client.errors import CollectionNotFound, Conflict, Unavailable
+from nearkit_client.errors import CollectionNotFound, Conflict, Invalid, Unavailable
 
 FORMAT = 1
 
@@ -26,8 +26,17 @@ def taken(name: str) -> Conflict:
     return Conflict(f"a collection named {name!r} exists already")
 
 
-def damaged(name: str, damage: str) -> Unavailable:
-    return Unavailable(
+def check_distinct(rows: int, written: int) -> None:
+    if rows != written:
+        raise Invalid(f"an id is given twice: the {written:,} items have only {rows:,} ids")
+
+
+class DamagedRecord(Unavailable):
+    """What is stored is not what was written."""
+
+
+def damaged(name: str, damage: str) -> DamagedRecord:
+    return DamagedRecord(
         f"the record of collection {name!r} is damaged: {damage}. Restore it from a backup, or drop it"
     )
 
@@ -123,6 +132,11 @@ class Record(ABC):
     def close(self) -> None: ...
 
 
+def stamp_of(record: Record, shard: Shard) -> str:
+    """Ties derived files to what they were derived from."""
+    return f"{record.identity} {shard.number}/{shard.of}"
+
+
 class Catalog(ABC):
     """The records of one database, by collection name."""
 
@@ -130,8 +144,11 @@ class Catalog(ABC):
     def names(self) -> list[str]: ...
 
     @abstractmethod
-    def create(self, name: str, settings: dict[str, Any]) -> Record:
-        """Durably and atomically. Raises `Conflict` if the name is taken."""
+    def create(self, name: str, settings: dict[str, Any], items: Iterable[Changes] = ()) -> Record:
+        """Durably and atomically, with these upserts, however many. Raises `Conflict` if the name is taken.
+
+        The name is seen, and taken, only at the end. If `items` raises, nothing is left.
+        """
 
     @abstractmethod
     def open(self, name: str) -> Record:

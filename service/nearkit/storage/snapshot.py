@@ -6,6 +6,7 @@ The layout is MAGIC, the header's length and checksum, the header, then each arr
 import json
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,21 @@ def write_snapshot(path: Path, facts: dict[str, Any], arrays: Arrays) -> None:
         partial.unlink(missing_ok=True)
 
 
+def discard_partials(directory: Path) -> None:
+    """What a crash left of snapshots that were being written."""
+    for partial in directory.glob("*.partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
 def read_snapshot(path: Path) -> tuple[dict[str, Any], Arrays]:
+    try:
+        return _read(path)
+    except OSError as error:
+        raise Damaged(f"{path.name} can't be read: {error.strerror}") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
     with path.open("rb") as file:
         start = file.read(len(MAGIC) + _PREFIX.size)
         if len(start) < len(MAGIC) + _PREFIX.size or not start.startswith(MAGIC):

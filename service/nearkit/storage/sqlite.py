@@ -21,6 +21,7 @@ from nearkit.storage.record import (
     Raced,
     Record,
     Shard,
+    check_distinct,
     damaged,
     missing,
     taken,
@@ -29,6 +30,7 @@ from nearkit.storage.sqlite_file import State, faults
 from nearkit_client.errors import DiskFull, Unavailable
 
 SUFFIX = ".sqlite"
+DRAFT = ".draft"
 IDLE_CONNECTIONS = 48  # of three file descriptors each
 # Python gives up the GIL around each statement, and may wait milliseconds to have it back.
 STATEMENT_ROWS = 128
@@ -50,10 +52,15 @@ class SqliteRecord(Record):
         self._committed: State | None = None  # None when only the file knows
         self._next: State  # within a transaction, what it will commit
         self._closed = self._dropped = False
-        try:
-            self._committed = self._state()
-        except DiskFull:  # a collection with a current snapshot can still be searched
-            self._committed = sqlite_file.read_state_without_room(path, name)
+        self._alone = catalog.read_only  # whether reads go without the writing connection
+        if not self._alone:
+            try:
+                self._committed = self._state()
+            except DiskFull:  # that needs room for the log's index; the collection can still be read
+                self._alone = True
+        if self._committed is None:
+            with self._reading() as (_, state):
+                self._committed = state
         self.identity = self._committed.identity
 
     def head(self) -> Head:
@@ -136,6 +143,10 @@ class SqliteRecord(Record):
         if db is not None:
             db.close()
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise missing(self._name) if self._dropped else Unavailable(f"{self._name!r} is closed")
+
     def _state(self) -> State:
         if state := self._committed:
             return state
@@ -147,12 +158,12 @@ class SqliteRecord(Record):
         with self._turnstile:
             self._lock.acquire()
         try:
-            if self._closed:
-                raise missing(self._name) if self._dropped else Unavailable(f"{self._name!r} is closed")
+            self._check_open()
             with faults(self._name, self._path.parent):
                 if self._db is None:
                     self._db = sqlite_file.connect(self._path, writing=True)
                     self._committed = sqlite_file.read_state(self._db, self._name)
+                    self._alone = False
                 assert self._committed is not None
                 yield self._db, self._committed
         except BaseException:
@@ -180,6 +191,13 @@ class SqliteRecord(Record):
     @contextmanager
     def _reading(self) -> Iterator[tuple[sqlite3.Connection, State]]:
         """One consistent state, on a connection of its own so that commits go on."""
+        if self._alone:  # until a write finds room
+            with self._lock, faults(self._name, self._path.parent):
+                if self._alone:
+                    self._check_open()
+                    with closing(sqlite_file.connect(self._path, writing=False, alone=True)) as db:
+                        yield db, sqlite_file.read_state(db, self._name)
+                    return
         with self._connection():  # no drop can put a namesake's file here meanwhile
             db = sqlite_file.connect(self._path, writing=False)
         with closing(db), faults(self._name, self._path.parent):
@@ -240,17 +258,21 @@ def _apply(db: sqlite3.Connection, write: rows.Write) -> None:
 class SqliteCatalog(Catalog):
     """Opening a name that is open gives the same record, so that a file never has two writers."""
 
-    def __init__(self, directory: str | Path) -> None:
-        self._directory = Path(directory).absolute()
-        self._draft = self._directory / ".draft"
+    def __init__(self, directory: str | Path, read_only: bool = False) -> None:
+        self._directory, self.read_only = Path(directory).absolute(), read_only
         self._lock = threading.RLock()
         self._records: dict[str, SqliteRecord] = {}
         self._connected: OrderedDict[SqliteRecord, None] = OrderedDict()  # least recently used first
         self._connected_lock = threading.Lock()
+        if not read_only:
+            self._prepare()
+
+    def _prepare(self) -> None:
         if not self._directory.is_dir():
             self._directory.mkdir(parents=True)
             sqlite_file.sync(self._directory.parent)
-        self._draft.unlink(missing_ok=True)
+        for draft in self._directory.glob(f"{DRAFT}*"):
+            draft.unlink()
         for log in self._directory.glob(f"*{SUFFIX}-wal"):
             if not (path := log.with_suffix(SUFFIX)).exists():  # a crash cut a drop short
                 sqlite_file.remove_companions(path)
@@ -259,13 +281,27 @@ class SqliteCatalog(Catalog):
         names = (collection_name(path.stem) for path in self._directory.glob(f"*{SUFFIX}"))
         return sorted(filter(None, names))
 
-    def create(self, name: str, settings: dict[str, Any]) -> Record:
-        path = self._path(name)
-        with self._lock, faults(name, self._directory):
-            if path.exists():
-                raise taken(name)
-            sqlite_file.create(path, self._draft, State(secrets.token_hex(16), json.dumps(settings)))
-            return self.open(name)
+    def create(self, name: str, settings: dict[str, Any], items: Iterable[Changes] = ()) -> Record:
+        path, identity, seq = self._path(name), secrets.token_hex(16), 0
+        draft = self._directory / f"{DRAFT}-{identity}"
+        try:
+            with faults(name, self._directory):
+                if path.exists():
+                    raise taken(name)
+                with sqlite_file.drafting(draft) as db:
+                    for step in items:
+                        for write in rows.writes([step], seq):
+                            _apply(db, write)
+                        seq = rows.last_seq([step], seq)
+                    check_distinct(db.execute("SELECT count(*) FROM items").fetchone()[0], seq)
+                    sqlite_file.write_state(db, State(identity, json.dumps(settings), seq))
+                with self._lock:
+                    if path.exists():
+                        raise taken(name)
+                    sqlite_file.publish(draft, path)
+                    return self.open(name)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def open(self, name: str) -> Record:
         path = self._path(name)

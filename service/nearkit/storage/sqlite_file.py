@@ -46,25 +46,26 @@ def create_items(db: sqlite3.Connection, table: str) -> None:
     db.execute(f"CREATE INDEX tombstones_{secrets.token_hex(8)} ON {table} (seq) WHERE value_seq = 0")
 
 
-def create(path: Path, draft: Path, state: State) -> None:
-    """Build the file at `draft` and rename it, so that it is there whole or not at all."""
-    try:
-        with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-            db.executescript(
-                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-                f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
-                f"PRAGMA user_version = {FORMAT}; CREATE TABLE state ({', '.join(State._fields)}, checksum)"
-            )
-            create_items(db, "items")
-            write_state(db, state)
-            db.execute("COMMIT")
-            db.execute("PRAGMA journal_mode = WAL")
-        sync(draft)
-        remove_companions(path)  # the log of a namesake, dropped just before a crash, must not be replayed
-        draft.rename(path)
-        sync(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
+@contextmanager
+def drafting(draft: Path) -> Iterator[sqlite3.Connection]:
+    """A new file, to be given its items and its state. It needs no journal, as nobody knows of it yet."""
+    with closing(sqlite3.connect(draft, isolation_level=None, cached_statements=0)) as db:
+        db.executescript(
+            f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+            f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+            f"PRAGMA user_version = {FORMAT}; CREATE TABLE state ({', '.join(State._fields)}, checksum)"
+        )
+        create_items(db, "items")
+        yield db
+        db.execute("COMMIT")
+        db.execute("PRAGMA journal_mode = WAL")
+    sync(draft)
+
+
+def publish(draft: Path, path: Path) -> None:
+    remove_companions(path)  # the log of a namesake, dropped just before a crash, must not be replayed
+    draft.rename(path)
+    sync(path.parent)
 
 
 def sync(path: Path) -> None:
@@ -80,10 +81,18 @@ def remove_companions(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def connect(path: Path, writing: bool) -> sqlite3.Connection:
-    """Only a writing connection can checkpoint: SQLite can lose data when two race to reset the log."""
+def connect(path: Path, writing: bool, alone: bool = False) -> sqlite3.Connection:
+    """Only a writing connection can checkpoint: SQLite can lose data when two race to reset the log.
+
+    A reader that is `alone` with the file keeps the log's index in memory: it needs no room on the disk,
+    and changes nothing there.
+    """
+    options = f"mode={'rw' if writing else 'ro'}"
+    if alone:
+        log = Path(f"{path}-wal")
+        options += "&vfs=unix-none" if log.exists() and log.stat().st_size else "&immutable=1"
     db = sqlite3.connect(
-        f"{path.as_uri()}?mode={'rw' if writing else 'ro'}",
+        f"{path.as_uri()}?{options}",
         uri=True,
         isolation_level=None,
         check_same_thread=False,
@@ -91,6 +100,8 @@ def connect(path: Path, writing: bool) -> sqlite3.Connection:
     )
     db.text_factory = lambda text: text.decode(errors="replace")  # damaged text fails its checksum instead
     try:
+        if alone:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
         if writing:
             db.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;"
@@ -112,13 +123,6 @@ def read_state(db: sqlite3.Connection, name: str) -> State:
         case [(*fields, checksum)] if State(*fields).checksum() == checksum:
             return State(*fields)
     raise damaged(name, "its settings fail their checksum")
-
-
-def read_state_without_room(path: Path, name: str) -> State:
-    """A connection that shares with no other keeps the log's index in memory, so it needs no disk."""
-    with faults(name, path.parent), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as db:
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        return read_state(db, name)
 
 
 def write_state(db: sqlite3.Connection, state: State) -> None:

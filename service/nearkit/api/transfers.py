@@ -1,0 +1,167 @@
+"""Backup and restore: the two requests whose bodies are streams of any length."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+import structlog
+from fastapi import FastAPI, Response
+from starlette.types import Receive, Scope, Send
+
+from nearkit import limits
+from nearkit.api.bodies import Exchange, Hangup
+from nearkit.api.handler import HUNG_UP, Handler, explain_failure
+from nearkit.api.rendering import Rendered, render
+from nearkit.api.routes import COLLECTIONS
+from nearkit.engine.backup import backup, restore
+from nearkit.models import replies
+from nearkit_client.backups import failure_line
+from nearkit_client.errors import Busy, Invalid, NearkitError
+
+T = TypeVar("T")
+MOST_AT_ONCE = 2  # of each; they hold a connection to the record, and a line of the file in memory
+LONGEST_LINE = 2 * limits.BODY_BYTES
+_PIECE_BYTES = 1 << 20
+_MEDIA = "application/octet-stream"
+_FILE = {_MEDIA: {"schema": {"type": "string", "format": "binary"}}}
+_HEADERS = [(b"content-type", _MEDIA.encode()), (b"x-content-type-options", b"nosniff")]
+log = structlog.get_logger(__name__)
+
+
+class _Wire:
+    """A request's connection, for a thread that blocks on it."""
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._loop, self._receive, self._send = asyncio.get_running_loop(), receive, send
+        self.status: int | None = None  # once the reply has begun
+        self.gone = False
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.gone:
+            work.close()
+            raise Hangup
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _next(self) -> Any:
+        return await self._receive()
+
+    def pieces(self) -> Iterator[bytes]:
+        while (message := self._wait(self._next()))["type"] == "http.request":
+            yield message["body"]
+            if not message["more_body"]:
+                return
+        raise Hangup
+
+    async def watch(self) -> None:
+        """Sending to a closed connection raises nothing."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.gone = True
+
+    async def _write(self, text: bytes, more: bool) -> None:
+        if self.status is None:
+            self.status = 200
+            await self._send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        for start in range(0, len(text), _PIECE_BYTES):
+            piece = text[start : start + _PIECE_BYTES]
+            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+        if not more:
+            await self._send({"type": "http.response.body", "body": b""})
+
+    def write(self, text: bytes, more: bool = True) -> None:
+        self._wait(self._write(text, more))
+
+
+async def _backup(handler: Handler, name: str, wire: _Wire) -> Rendered | None:
+    def work() -> None:
+        try:
+            with closing(backup(handler.backend, name)) as lines:
+                for text in lines:
+                    wire.write(text)
+        except NearkitError as error:
+            if wire.status is None:
+                raise
+            # The reply is left unfinished, so that even a caller that reads no line sees it fail.
+            log.error("backup failed", collection=name, detail=error.detail)
+            return wire.write(failure_line(error.detail))
+        wire.write(b"", more=False)
+
+    watcher = asyncio.create_task(wire.watch())
+    try:
+        await asyncio.to_thread(work)
+    finally:
+        watcher.cancel()
+    return None
+
+
+async def _restore(handler: Handler, name: str, wire: _Wire) -> Rendered | None:
+    info = await asyncio.to_thread(restore, handler.backend, name, wire.pieces(), LONGEST_LINE)
+    log.info("restored", collection=name, items=info["count"])
+    return render(info, status=201)
+
+
+class _Transfer(Response):
+    def __init__(
+        self, handler: Handler, label: str, work: Callable[[Handler, str, _Wire], Awaitable[Rendered | None]]
+    ) -> None:
+        super().__init__()
+        self._handler, self._label, self._work = handler, label, work
+        self._under_way = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, wire = time.perf_counter(), _Wire(receive, send)
+        reply: Rendered | None = None
+        self._under_way += 1
+        try:
+            if self._under_way > MOST_AT_ONCE:
+                raise Busy(f"{MOST_AT_ONCE} {self._label}s are under way; try again when one has ended")
+            if scope["query_string"]:
+                raise Invalid("the address takes no parameters after '?'")
+            reply = await self._work(self._handler, scope["path_params"]["name"], wire)
+        except Hangup:
+            wire.status = HUNG_UP
+        except Exception as error:
+            reply = explain_failure(error)
+        finally:
+            wire.gone = True  # when cancelled, this stops the thread
+            self._under_way -= 1
+        if reply and wire.status is None:
+            wire.status = reply.status
+            exchange = Exchange(self._handler.budget, receive, send)
+            try:
+                await exchange.write(reply)
+            finally:
+                exchange.release()
+        self._handler.metrics.observe(self._label, wire.status or HUNG_UP, time.perf_counter() - start)
+
+
+def mount(app: FastAPI, handler: Handler, extra: dict[str, Any], problems: dict[int | str, Any]) -> None:
+    """`extra` and `problems` are what the schema says of any route under a collection."""
+    sending, taking = _Transfer(handler, "backup", _backup), _Transfer(handler, "restore", _restore)
+
+    @app.get(
+        COLLECTIONS + "/{name}/backup",
+        operation_id="backup",
+        summary="Stream a consistent copy of a collection",
+        tags=["collections"],
+        response_class=Response,
+        responses={200: {"content": _FILE}} | problems,
+        openapi_extra=extra,
+    )
+    async def send_backup() -> Response:
+        return sending
+
+    @app.post(
+        COLLECTIONS + "/{name}/restore",
+        operation_id="restore",
+        summary="Make a new collection from a backup",
+        tags=["collections"],
+        status_code=201,
+        response_model=replies.Info,
+        responses=problems,
+        openapi_extra=extra | {"requestBody": {"required": True, "content": _FILE}},
+    )
+    async def take_backup() -> Response:
+        return taking

@@ -1,0 +1,141 @@
+"""Backups: a collection's record as lines of JSON, and a new record from such lines.
+
+The first line holds the format and the settings, each further one the body of an upsert, and the last
+the count of items and the SHA-256 of all before it. So a restore checks what any request is checked for.
+"""
+
+import hashlib
+import json
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json
+
+from nearkit.engine.backend import Backend, Info
+from nearkit.engine.collection import checked
+from nearkit.engine.writing import upsert
+from nearkit.models.requests import Upsert
+from nearkit.models.settings import Settings, check_name
+from nearkit.spaces.space import Space
+from nearkit.storage.ids import decode_id
+from nearkit.storage.record import Changes
+from nearkit_client.backups import FAILURE, LAST_LINE, last_line
+from nearkit_client.errors import Invalid, TooLarge
+from nearkit_client.packing import encode_request
+
+FORMAT = 1
+_FIRST_LINE = b'{"nearkit_backup":'
+
+
+def backup(backend: Backend, name: str) -> Generator[bytes, None, None]:
+    """The lines of a backup: the collection as it was at one instant, whatever is written meanwhile."""
+    record = backend.catalog.open(check_name(name))  # not ours to close: the collection may share it
+    settings, space = checked(Settings.parse(record.settings()))
+    head = {"nearkit_backup": FORMAT, "name": name, "settings": settings.model_dump(exclude_none=True)}
+    first = json.dumps(head, separators=(",", ":")).encode() + b"\n"
+    digest, count = hashlib.sha256(), 0
+    with closing(record.changes(0)) as pages:  # type: ignore[type-var]
+        for page, _ in pages:
+            text, first = first + _line_of(page, space), b""  # so that most faults come before any byte
+            digest.update(text)
+            count += len(page.ids)
+            yield text
+    yield last_line(count, digest)
+
+
+def _line_of(page: Changes, space: Space) -> bytes:
+    if not page.ids:
+        return b""
+    values: Any = [space.decode(np.frombuffer(value, np.uint8)) for value in page.values]
+    if space.width and isinstance(values[0], np.ndarray):
+        values = np.array(values)
+    body = encode_request({"ids": list(map(decode_id, page.ids)), "values": values})
+    if not any(page.payloads):
+        return body + b"\n"
+    return b'%s,"payloads":[%s]}\n' % (body[:-1], b",".join(text or b"{}" for text in page.payloads))
+
+
+def restore(backend: Backend, name: str, pieces: Iterable[bytes], longest_line: float = np.inf) -> Info:
+    """Make a new collection from an untrusted backup. It appears whole or not at all."""
+    check_name(name)
+    lines = _lines(pieces, longest_line)
+    first = next(lines, b"")
+    settings, space = _read_head(first)
+    backend.catalog.create(name, settings.model_dump(), _pages(first, lines, space))  # nor ours to close
+    return backend.info(name)
+
+
+def _lines(pieces: Iterable[bytes], longest: float) -> Iterator[bytes]:
+    held, is_first = bytearray(), True
+    for piece in pieces:
+        start = 0
+        while start < len(piece):
+            end = piece.find(b"\n", start) + 1 or len(piece)
+            held += piece[start:end]
+            start = end
+            if is_first and not _FIRST_LINE.startswith(held[: len(_FIRST_LINE)]):
+                raise _not_a_backup(held)
+            if len(held) > longest:
+                raise TooLarge(
+                    f"backup: a line is over the limit of {longest / 2**20:g} MiB; "
+                    "if it holds so large an item, restore it with --data, which has no limit"
+                )
+            if held.endswith(b"\n"):
+                line, held, is_first = bytes(held), bytearray(), False
+                yield line
+    if held:
+        raise Invalid("backup: the file ends in the middle of a line: it is cut short or damaged")
+
+
+def _not_a_backup(start: bytes | bytearray) -> Invalid:
+    cure = "unpack it first" if start.startswith(b"\x1f\x8b") else "nearkit import reads other files"
+    return Invalid(f"backup: the file is not one that nearkit backup wrote; {cure}")
+
+
+@contextmanager
+def _on_line(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TooLarge) as error:  # `Invalid`, or the JSON parser's
+        raise Invalid(f"backup: line {number} can't be restored: {error}") from None
+
+
+def _read_head(line: bytes) -> tuple[Settings, Space]:
+    if not line:
+        raise Invalid("backup: the file is empty")
+    with _on_line(1):
+        head = from_json(line)
+        if type(found := head["nearkit_backup"]) is not int or found < 1:
+            raise Invalid("its format is not a number from 1 up")
+    if found > FORMAT:
+        raise Invalid(
+            f"backup: the file has format {found}, written by a newer nearkit; "
+            f"this one reads up to {FORMAT}. Upgrade nearkit"
+        )
+    with _on_line(1):
+        return checked(Settings.parse(head.get("settings"), "settings"))
+
+
+def _pages(first: bytes, lines: Iterator[bytes], space: Space) -> Iterator[Changes]:
+    """Ends only if the file is whole, and else raises."""
+    digest, count = hashlib.sha256(first), 0
+    for number, line in enumerate(lines, 2):
+        if line.startswith(LAST_LINE):
+            if line != last_line(count, digest):
+                raise Invalid("backup: the file fails its checksum: it was damaged or edited")
+            if next(lines, None) is not None:
+                raise Invalid(f"backup: the file goes on after its last line, {number}; is it two in one?")
+            return
+        if line.startswith(FAILURE):
+            raise Invalid("backup: the server failed while it wrote this file; the last line says why")
+        digest.update(line)
+        with _on_line(number):
+            write = upsert(space, Upsert.parse(from_json(line, cache_strings="keys")))
+            if not write.blind:
+                raise Invalid("replace: unknown field")
+            page = write.resolve(None)[0]  # type: ignore[arg-type]
+        count += len(page.ids)
+        yield page
+    raise Invalid("backup: the file is cut short: its last line, with the checksum, is missing")

@@ -1,0 +1,105 @@
+"""Verifying a data directory without changing it: records, snapshots, indexes, and that they agree."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from nearkit.engine.collection import checked
+from nearkit.engine.generation import Generation
+from nearkit.engine.view import View
+from nearkit.models.settings import Settings
+from nearkit.spaces.space import Space
+from nearkit.storage.ids import decode_id
+from nearkit.storage.names import collection_name, file_name
+from nearkit.storage.record import WHOLE, Behind, DamagedRecord, Record, damaged, stamp_of
+from nearkit.storage.snapshot import Damaged, read_snapshot
+from nearkit.storage.sqlite import SqliteCatalog
+from nearkit_client.errors import Conflict, Invalid, NearkitError
+
+
+class Verdict(NamedTuple):
+    name: str
+    state: Literal["sound", "rebuildable", "damaged", "unchecked"]
+    items: int | None = None
+    detail: str = ""
+
+
+def check_directory(directory: Path) -> Iterator[Verdict]:
+    if not (directory / "records").is_dir():
+        raise Invalid(f"--data: {directory} is not a nearkit data directory: it has no records/")
+    with ExitStack() as stack:
+        try:
+            with suppress(FileNotFoundError):  # a copy may lack the file, and filelock would make it
+                lock = stack.enter_context((directory / "lock").open("rb"))
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(f"{directory} is in use by a nearkit; stop it first") from None
+        catalog = stack.enter_context(closing(SqliteCatalog(directory / "records", read_only=True)))
+        names = catalog.names()
+        for name in names:
+            try:
+                yield _check(name, catalog.open(name), directory / "derived" / file_name(name))
+            except DamagedRecord as error:
+                yield Verdict(name, "damaged", None, error.detail)
+            except NearkitError as error:
+                yield Verdict(name, "unchecked", None, error.detail)
+        for home in sorted((directory / "derived").glob("*")):
+            if (orphan := collection_name(home.name)) and orphan not in names:
+                detail = "it has derived files but no record: a drop was cut short, or the record was deleted"
+                yield Verdict(orphan, "rebuildable", None, f"{detail}. The next start removes them")
+
+
+def _check(name: str, record: Record, home: Path) -> Verdict:
+    count = record.verify()
+    space = checked(Settings.parse(record.settings()))[1]
+    try:
+        if (home / "snapshot").exists():
+            _check_derived(name, record, space, home)
+    except NearkitError:
+        raise
+    except Exception as error:
+        fault = "the record has moved too far past the snapshot" if isinstance(error, Behind) else error
+        return Verdict(name, "rebuildable", count, f"{fault}. Delete {home}; it is rebuilt from the record")
+    return Verdict(name, "sound", count)
+
+
+def _check_derived(name: str, record: Record, space: Space, home: Path) -> None:
+    if not (home / read_snapshot(home / "snapshot")[0]["generation"]).is_dir():  # loading would make it
+        raise Damaged("the snapshot's mapped files are missing")
+    generation = Generation.load(home, space, stamp_of(record, WHOLE))
+    view = generation.items.view
+    if view.seq > record.seq():
+        lost = view.seq - record.seq()
+        raise damaged(name, f"it lacks {lost:,} changes that its snapshot has seen, so it is an older copy")
+    _compare(view, record)
+    for index in generation.indexes.each:
+        try:
+            index.check(view.values, view.alive)
+        except AssertionError as error:
+            raise Damaged(f"the {index.name} index breaks an invariant ({error})") from None
+
+
+def _compare(view: View, record: Record) -> None:
+    """What has not changed since the snapshot must be the same in both."""
+    rewritten: set[bytes] = set()
+    updated: set[bytes] = set()
+    for page, _ in record.changes(view.seq):
+        rewritten.update(page.ids, page.deleted)
+        updated.update(page.updated)
+    accounted = int((view.find(list(rewritten)) >= 0).sum())
+    for page, _ in record.changes(0):
+        rows = zip(page.ids, view.find(page.ids).tolist(), page.values, page.payloads, strict=True)
+        for item, slot, value, payload in rows:
+            if item in rewritten:
+                continue
+            if (
+                slot < 0
+                or view.values.at(slot).tobytes() != value
+                or (item not in updated and view.payloads.at(view.versions_of(slot)).tobytes() != payload)
+            ):
+                raise Damaged(f"the snapshot and the record disagree on item {decode_id(item)!r:.200}")
+            accounted += 1
+    if accounted != view.live:
+        raise Damaged(f"the snapshot holds {view.live - accounted:,} items that the record does not")

@@ -1,0 +1,1 @@
+"""Data that earlier releases wrote, which every later one must open."""
