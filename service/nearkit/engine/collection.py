@@ -1,6 +1,7 @@
 """One collection: its operations and its info."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from nearkit.models.settings import DEFAULT_RECALL, Settings, SettingsChange
 from nearkit.spaces.registry import make_space
 from nearkit.spaces.space import Space
 from nearkit.storage.record import Record, Shard
+from nearkit.storage.snapshot import discard_partials
 from nearkit_client.answers import Answers
 from nearkit_client.errors import Invalid
 
@@ -39,9 +41,10 @@ def checked(settings: Settings) -> tuple[Settings, Space]:
 
 def _directory_bytes(directory: Path) -> int:
     total = 0
-    with suppress(FileNotFoundError):  # a generation may be removed meanwhile
-        for path in directory.rglob("*"):
-            total += path.stat().st_size
+    for folder, _, files in os.walk(directory):
+        for file in files:
+            with suppress(OSError):  # a generation may be removed meanwhile
+                total += os.stat(os.path.join(folder, file)).st_size
     return total
 
 
@@ -50,6 +53,7 @@ class Collection:
         settings, self.space = checked(Settings.parse(record.settings()))
         self.name, self._workers = name, crew.workers
         self.store = Store(name, home, self.space, record, shard)
+        discard_partials(home)
         view = self.store.generation.items.view
         view.probes.give_back(view.probes.borrow(0), 0)  # which compiles the space's functions
         self.upkeep = Upkeep(self.store, settings, crew)
@@ -137,8 +141,6 @@ class Collection:
             self.adopt(settings)
 
     def adopt(self, settings: Settings) -> None:
-        if (settings.recall is None) != (self.settings.recall is None):
-            self.store.generation.auto = None
         self.upkeep.settings = settings
         self.upkeep.changed()
 
@@ -158,7 +160,7 @@ class Collection:
             "active_index": active,
             "index_info": indexes.main.info() | ({"flaw": self.upkeep.flaw} if self.upkeep.flaw else {}),
             "measured_recall": indexes.curves.measured_recall,
-            "error": "; ".join(self.upkeep.errors.values()) or None,
+            "error": "; ".join(self.upkeep.errors) or None,
             "memory_bytes": memory + sum(index.memory_bytes for index in indexes.each),
             "disk_bytes": self.store.record.disk_bytes() + _directory_bytes(self.store.home),
         }

@@ -48,7 +48,8 @@ class Generation:
         self.indexes = Indexes.none(space)
         self.index_lock = threading.Lock()  # held to change an index, or to read one whole
         self.id_order = IdOrder()
-        self.auto: tuple[Choice, int, int] | None = None  # what `auto` chose, at what size and turnover
+        # What `auto` chose, at what size and turnover, and whether a recall was set.
+        self.auto: tuple[Choice, int, int, bool] | None = None
         self.saved_seq = self._saved_changes = 0
         self._partly_at: int | None = None  # the seq of which a failed `follow` applied only some pages
 

@@ -52,7 +52,10 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
         new = old._replace(flat=flat)
     else:
         new = Indexes(flat, generation.built(choice, build), choice, Curves())
+    build.halt.check()  # a halted kernel just returns, its work half done
     with generation.index_lock:
+        if store.generation is not generation or (generation.indexes is not old and _overlap(old, new)):
+            return  # what it was made from has been thrown away meanwhile
         try:
             if new.curves is not old.curves:
                 (store.home / "curves").unlink(missing_ok=True)
@@ -61,23 +64,28 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
             generation.indexes = new
 
 
+def _overlap(old: Indexes, new: Indexes) -> bool:
+    return any(index in old.each for index in new.each)
+
+
 def compact(store: Store, choice: Choice, build: Build) -> None:
     old = store.generation
-    view, new = old.items.view, Generation(store.home, store.space)
+    indexes, view, new = old.indexes, old.items.view, Generation(store.home, store.space)
     try:
         kept = bitset.members(view.alive)
         new.items.copy_live(view, kept, build.halt)
-        flat = _carried(old, old.indexes.flat, new, kept, build) or new.built(Flat.name, build)
+        flat = _carried(old, indexes.flat, new, kept, build) or new.built(Flat.name, build)
         main = flat
         if choice != Flat.name:
-            reusable = choice == old.indexes.choice and not needs_refit(old.indexes.main, view)
-            carried = _carried(old, old.indexes.main, new, kept, build) if reusable else None
+            reusable = choice == indexes.choice and not needs_refit(indexes.main, view)
+            carried = _carried(old, indexes.main, new, kept, build) if reusable else None
             main = carried or new.built(choice, build)
         new.indexes, new.auto = Indexes(flat, main, choice, Curves()), old.auto  # type: ignore[arg-type]
         new.follow(store.record, store.shard)
         for index in new.indexes.each:
             if not far_behind(index, new.items.view):
                 index.extend(new.items.view.values, new.items.view.alive, build)
+        build.halt.check()
         if not store.replace(old, new):
             return
     finally:
@@ -88,9 +96,11 @@ def compact(store: Store, choice: Choice, build: Build) -> None:
         with new.index_lock:
             new.save(store.stamp, new.indexes)
     finally:
-        new.remove_others()
+        shutil.rmtree(old.items.directory, ignore_errors=True)  # searches that map the files are undisturbed
 
 
 def _carried(old: Generation, index: Index, new: Generation, kept: np.ndarray, build: Build) -> Index | None:
     with old.index_lock:
+        if index not in old.indexes.each:  # thrown away after a failure
+            return None
         return index.compacted(new.items.view.values, kept, build)

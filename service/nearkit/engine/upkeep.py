@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkit.engine import auto
-from nearkit.engine.calibration import Allowance, calibrate
-from nearkit.engine.execution import Question
+from nearkit.engine.calibration import Allowance
+from nearkit.engine.calibrator import Calibrator
+from nearkit.engine.chores import Chore
 from nearkit.engine.generation import Choice, Generation, Indexes
-from nearkit.engine.lanes import Job, Lane
+from nearkit.engine.lanes import Lane
 from nearkit.engine.rebuilding import compact, far_behind, needs_compaction, needs_refit, reindex
-from nearkit.engine.recall import WARM, Curve
 from nearkit.engine.store import Store
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build
 from nearkit.indexes.registry import needs_metric
-from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt, Workers
 from nearkit.models.settings import Settings
 from nearkit_client.errors import Unavailable
@@ -30,8 +29,6 @@ _LONGEST_DEFERRAL = 60.0
 _LONGEST_THROTTLE = 2.0
 _TAIL_BYTES, _LEAST_TAIL = 8 << 20, 2_000  # the tail that searches scan without slowing writers
 _LEAST_UNSAVED, _UNSAVED_SHARE = 1_000, 0.1
-_CALIBRATED_AT_ONCE = 64
-_SAVE_CURVES_SECONDS = 5.0
 
 
 class Crew(NamedTuple):
@@ -61,31 +58,34 @@ class Crew(NamedTuple):
 
 class Upkeep:
     def __init__(self, store: Store, settings: Settings, crew: Crew) -> None:
-        self.store, self.settings, self._crew = store, settings, crew
+        self.store, self.settings = store, settings
         self._build = Build(crew.workers, Halt())
-        self.errors: dict[str, str] = {}
         self.last_search = -np.inf
         self._writers: set[object] = set()
         self._quiet_at = 0.0
         self._deferred_since: float | None = None
         self._rebuilding = False
         self.flaw: str | None = None  # why a user's function can't be indexed by a tree
-        self._curves_saved_at = 0.0
-        self._jobs = {
-            crew.following: self._guarded("indexing", self._follow),
-            crew.rebuilding: self._guarded("rebuilding", self._rebuild),
-            crew.calibrating: self._guarded("calibration", self._calibrate),
-        }
+        self._snapshot_owed = False  # whether the indexes that answer are others than those saved
+        self._calibrator = Calibrator(store, crew.allowance, self._build.halt)
+        self._chores = self._indexing, self._rebuilds, self._calibration = [
+            Chore(title, store.name, lane, work, self._build.halt)
+            for title, lane, work in (
+                ("indexing", crew.following, self._follow),
+                ("rebuilding", crew.rebuilding, self._rebuild),
+                ("calibration", crew.calibrating, self._calibrator.work),
+            )
+        ]
 
-    def _ask(self, lane: Lane) -> None:
-        if self._build.halt.reason is None:
-            lane.ask(self._jobs[lane])
+    @property
+    def errors(self) -> list[str]:
+        return [error for chore in self._chores if (error := chore.error)]
 
     def changed(self) -> None:
-        self._ask(self._crew.following)
+        self._indexing.ask()
 
     def sampled(self) -> None:
-        self._ask(self._crew.calibrating)
+        self._calibration.ask()
 
     def hurry(self) -> None:
         """Someone is waiting for the index: stop expecting more writes."""
@@ -121,28 +121,6 @@ class Upkeep:
             > _TAIL_BYTES
         )
 
-    def _guarded(self, name: str, work: Job) -> Job:
-        failures = 0
-
-        def job() -> float | None:
-            nonlocal failures
-            if self._build.halt.reason is not None:
-                return None
-            try:
-                delay = work()
-            except Exception as error:
-                if self._build.halt.reason is not None:
-                    return None
-                log.exception("%s of %s failed, and will be tried again", name, self.store.name)
-                self.errors[name] = f"{name} failed, and will be tried again: {error}"
-                failures += 1
-                return min(30.0, 0.25 * 2.0 ** min(failures, 10))
-            failures = 0
-            self.errors.pop(name, None)
-            return delay
-
-        return job
-
     def _deferral(self) -> float | None:
         """While a load goes on and nobody searches, indexing waits, so that it can be done in bulk."""
         now = time.monotonic()
@@ -169,13 +147,14 @@ class Upkeep:
                 # A compaction under way brings its own index, and an index swapped in may be ahead.
                 if index.count <= view.count and not far_behind(index, view):
                     index.extend(view.values, view.alive, self._build)
+                    self._build.halt.check()  # a halted kernel just returns, its work half done
         except BaseException:
             generation.indexes = Indexes.none(generation.space)
             raise
         finally:
             generation.index_lock.release()
         if self._rebuild_is_due(generation) or self._save_is_due(generation):
-            self._ask(self._crew.rebuilding)
+            self._rebuilds.ask()
         return None
 
     def wanted(self, generation: Generation) -> Choice | None:
@@ -186,7 +165,9 @@ class Upkeep:
         view = generation.items.view
         if generation.auto is None:
             return Flat.name if view.live < auto.LEAST_ITEMS else None
-        choice, live, turnover = generation.auto
+        choice, live, turnover, recall_was_set = generation.auto
+        if recall_was_set != (self.settings.recall is not None):
+            return None
         return choice if view.turnover - turnover <= max(live, auto.LEAST_ITEMS // 2) else None
 
     def _rebuild_is_due(self, generation: Generation) -> bool:
@@ -196,24 +177,30 @@ class Upkeep:
         return needs_compaction(view) or any(needs_refit(index, view) for index in indexes.each)
 
     def _save_is_due(self, generation: Generation) -> bool:
-        return generation.unsaved >= max(_LEAST_UNSAVED, _UNSAVED_SHARE * generation.items.view.live)
+        least = max(_LEAST_UNSAVED, _UNSAVED_SHARE * generation.items.view.live)
+        return self._snapshot_owed or generation.unsaved >= least
 
     def _rebuild(self) -> float | None:
         store, generation = self.store, self.store.generation
         self._rebuilding = True
         try:
             if (choice := self.wanted(generation)) is None:
-                view, settings = generation.items.view, self.settings
-                choice = auto.choose_index(store.space, view, settings.recall is not None)
-                if settings is self.settings:
-                    generation.auto = (choice, view.live, view.turnover)
-            if needs_compaction(generation.items.view):
-                compact(store, choice, self._build)
-            elif self._rebuild_is_due(generation):
-                reindex(store, choice, self._build)
-            elif self._save_is_due(generation):
-                with generation.index_lock:
-                    generation.save(store.stamp, generation.indexes)
+                view, recall_is_set = generation.items.view, self.settings.recall is not None
+                choice = auto.choose_index(store.space, view, recall_is_set)
+                generation.auto = (choice, view.live, view.turnover, recall_is_set)
+            indexes = generation.indexes
+            try:
+                if needs_compaction(generation.items.view):
+                    compact(store, choice, self._build)
+                elif self._rebuild_is_due(generation):
+                    reindex(store, choice, self._build)
+                elif self._save_is_due(generation):
+                    with generation.index_lock:
+                        generation.save(store.stamp, generation.indexes)
+                    self._snapshot_owed = False
+            except BaseException:
+                self._snapshot_owed |= store.generation.indexes is not indexes
+                raise
             store.record.reclaim(store.generation.saved_seq)
         finally:
             self._rebuilding = False
@@ -229,60 +216,18 @@ class Upkeep:
     def building(self, generation: Generation) -> bool:
         return self._rebuild_is_due(generation) or self._save_is_due(generation) or self._rebuilding
 
-    def _calibrate(self) -> float | None:
-        generation, allowance = self.store.generation, self._crew.allowance
-        indexes = generation.indexes
-        waiting = [curve for curve in list(indexes.curves.by_kind.values()) if curve.waiting]
-        if not waiting:
-            if indexes.curves.unsaved:
-                if (wait := self._curves_saved_at + _SAVE_CURVES_SECONDS - time.monotonic()) > 0:
-                    return wait
-                self._save_curves(indexes)
-            return None
-        if wait := allowance.spend(0):
-            return wait
-        start = time.thread_time()
-        curve = min(waiting, key=lambda curve: curve.tried)
-        self._try_samples(generation, indexes, curve)
-        if time.monotonic() > self._curves_saved_at + _SAVE_CURVES_SECONDS:
-            self._save_curves(indexes)
-        # Pausing lets samples gather: a scan for many costs little more than a scan for one.
-        pause = 0.0 if len(curve.waiting) >= WARM else 0.25 if curve.warm else 0.02
-        return max(pause, allowance.spend(time.thread_time() - start))
-
-    def _try_samples(self, generation: Generation, indexes: Indexes, curve: Curve) -> None:
-        view = generation.items.pin()
-        try:
-            batches: dict[object, list[bytes]] = {}
-            samples = [curve.waiting.popleft() for _ in range(min(len(curve.waiting), _CALIBRATED_AT_ONCE))]
-            questions = {}
-            for query, condition, radius in samples:
-                key = (condition and condition.key, radius)
-                batches.setdefault(key, []).append(query)
-                questions[key] = Question(view.select(condition), curve.k, radius, by_id=curve.by_id)
-            for key, question in questions.items():
-                queries = Blobs.of(batches[key], self.store.space.width)
-                calibrate(view, indexes, curve, queries, question, self._build.halt)
-        finally:
-            view.unpin()
-
-    def _save_curves(self, indexes: Indexes) -> None:
-        self._curves_saved_at = time.monotonic()
-        indexes.curves.save(self.store.home / "curves", [self.store.stamp, indexes.choice])
-
     def stop(self, save: bool) -> None:
         indexes = self.store.generation.indexes
         self._build.halt.stop(Unavailable("the collection is closing"))
-        for lane, job in self._jobs.items():
-            lane.forget(job)
+        for chore in self._chores:
+            chore.forget()
         generation = self.store.generation
         if not save or generation.indexes is not indexes:  # halted midway: the last snapshot is better
             return
         try:
-            if generation.unsaved and generation.items.view.count >= _LEAST_UNSAVED:
+            if self._snapshot_owed or (generation.unsaved and generation.items.view.count >= _LEAST_UNSAVED):
                 generation.save(self.store.stamp, generation.indexes)
-            if generation.indexes.curves.unsaved:
-                self._save_curves(generation.indexes)
+            self._calibrator.save()
         except OSError as error:
             log.warning(
                 "no snapshot of %s was saved, so its next start is slower: %s", self.store.name, error

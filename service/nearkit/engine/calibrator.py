@@ -1,0 +1,63 @@
+"""When a collection's sampled queries are tried, and when the curves that they give are saved."""
+
+import time
+
+from nearkit.engine.calibration import Allowance, calibrate
+from nearkit.engine.execution import Question
+from nearkit.engine.generation import Generation, Indexes
+from nearkit.engine.recall import WARM, Curve
+from nearkit.engine.store import Store
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt
+
+_TRIED_AT_ONCE = 64
+_SAVE_SECONDS = 5.0
+
+
+class Calibrator:
+    def __init__(self, store: Store, allowance: Allowance, halt: Halt) -> None:
+        self._store, self._allowance, self._halt = store, allowance, halt
+        self._saved_at = 0.0
+
+    def work(self) -> float | None:
+        generation = self._store.generation
+        indexes = generation.indexes
+        waiting = [curve for curve in list(indexes.curves.by_kind.values()) if curve.waiting]
+        if not waiting:
+            if indexes.curves.unsaved and (wait := self._saved_at + _SAVE_SECONDS - time.monotonic()) > 0:
+                return wait
+            self.save()
+            return None
+        if wait := self._allowance.spend(0):
+            return wait
+        start = time.thread_time()
+        curve = min(waiting, key=lambda curve: curve.tried)
+        self._try_samples(generation, indexes, curve)
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            self.save()
+        # Pausing lets samples gather: a scan for many costs little more than a scan for one.
+        pause = 0.0 if len(curve.waiting) >= WARM else 0.25 if curve.warm else 0.02
+        return max(pause, self._allowance.spend(time.thread_time() - start))
+
+    def _try_samples(self, generation: Generation, indexes: Indexes, curve: Curve) -> None:
+        view = generation.items.pin()
+        try:
+            batches: dict[object, list[bytes]] = {}
+            samples = [curve.waiting.popleft() for _ in range(min(len(curve.waiting), _TRIED_AT_ONCE))]
+            questions = {}
+            for query, condition, radius in samples:
+                key = (condition and condition.key, radius)
+                batches.setdefault(key, []).append(query)
+                questions[key] = Question(view.select(condition), curve.k, radius, by_id=curve.by_id)
+            for key, question in questions.items():
+                queries = Blobs.of(batches[key], self._store.space.width)
+                calibrate(view, indexes, curve, queries, question, self._halt)
+        finally:
+            view.unpin()
+
+    def save(self) -> None:
+        """The curves of the index that answers now, which may not be the one just tried."""
+        indexes = self._store.generation.indexes
+        if indexes.curves.unsaved:
+            self._saved_at = time.monotonic()
+            indexes.curves.save(self._store.home / "curves", [self._store.stamp, indexes.choice])

@@ -1,0 +1,53 @@
+"""A collection's background jobs: each is logged, shown and tried again when it fails."""
+
+import logging
+import time
+
+from nearkit.engine.lanes import Job, Lane
+from nearkit.kernels.workers import Halt
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 8.0
+_PAUSE_PER_WASTED_SECOND = 4  # a long job that keeps failing takes at most a fifth of a thread
+
+
+class Chore:
+    def __init__(self, title: str, collection: str, lane: Lane, work: Job, halt: Halt) -> None:
+        self._title, self._collection = title, collection
+        self._lane, self._work, self._halt = lane, work, halt
+        self.error: str | None = None  # from a failure until the next success
+        self._failures, self._retry_at = 0, 0.0
+
+    def ask(self) -> None:
+        if self._halt.reason is None:
+            self._lane.ask(self)
+
+    def forget(self) -> None:
+        """Once halted: wait for the job if it is running, and drop it."""
+        self._lane.forget(self)
+
+    def __call__(self) -> float | None:
+        start = time.monotonic()
+        if self._halt.reason is not None:
+            return None
+        if start < self._retry_at:  # being asked again does not shorten the pause
+            return self._retry_at - start
+        try:
+            delay = self._work()
+        except Exception as error:
+            return None if self._halt.reason is not None else self._failed(error, time.monotonic() - start)
+        if delay is None:  # else it has only been put off
+            if self.error:
+                log.info("%s of %s works again", self._title, self._collection)
+            self.error, self._failures = None, 0
+        return delay
+
+    def _failed(self, error: Exception, wasted: float) -> float:
+        shown = f"{self._title} failed, and will be tried again: {str(error) or type(error).__name__}"
+        log.error("%s: %s", self._collection, shown, exc_info=None if self.error else error)
+        self.error, self._failures = shown, self._failures + 1
+        pause = min(_LONGEST_PAUSE, 0.125 * 2.0 ** min(self._failures, 10))
+        pause = max(pause, _PAUSE_PER_WASTED_SECOND * wasted if self._failures > 1 else 0)
+        self._retry_at = time.monotonic() + pause
+        return pause
