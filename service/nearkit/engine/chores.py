@@ -5,6 +5,7 @@ import time
 
 from nearkit.engine.lanes import Job, Lane
 from nearkit.kernels.workers import Halt
+from nearkit_client.errors import CollectionNotFound, NearkitError
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class Chore:
             return self._retry_at - start
         try:
             delay = self._work()
+        except CollectionNotFound:  # another server has dropped it
+            return None
         except Exception as error:
             return None if self._halt.reason is not None else self._failed(error, time.monotonic() - start)
         if delay is None:  # else it has only been put off
@@ -45,7 +48,8 @@ class Chore:
 
     def _failed(self, error: Exception, wasted: float) -> float:
         shown = f"{self._title} failed, and will be tried again: {str(error) or type(error).__name__}"
-        log.error("%s: %s", self._collection, shown, exc_info=None if self.error else error)
+        is_puzzling = not self.error and not isinstance(error, NearkitError | OSError)
+        log.error("%s: %s", self._collection, shown, exc_info=error if is_puzzling else None)
         self.error, self._failures = shown, self._failures + 1
         pause = min(_LONGEST_PAUSE, 0.125 * 2.0 ** min(self._failures, 10))
         pause = max(pause, _PAUSE_PER_WASTED_SECOND * wasted if self._failures > 1 else 0)
