@@ -10,12 +10,12 @@ from nearkit.indexes.graph.pool import BLOCK, EMPTY, node_of
 from nearkit.indexes.graph.walk import Beam, Scratch, walk
 from nearkit.indexes.graph.web import Web
 from nearkit.indexes.task import Task, consider, wanted
-from nearkit.kernels.blobs import Blobs, fetch
+from nearkit.kernels.blobs import Blobs, locate
 from nearkit.kernels.jit import I32, I64, I64Rows, inlined, kernel
-from nearkit.kernels.native import address_of, array_at, prefetch, stack_space
+from nearkit.kernels.native import LINE, address_of, array_at, prefetch, prefetch_span, stack_space
 from nearkit.spaces.probe import aim, halted
 
-_AHEAD = 6
+_AHEAD_BYTES = 6 << 10
 _LISTED = 256
 
 
@@ -61,16 +61,17 @@ def _shortlist(web: Web, task: Task, keys: I64, rule: Rescoring) -> tuple[int, i
 def _rescore(web: Web, task: Task, q: int, keys: I64, listed: I32) -> None:
     """Measure to each wanted slot a few steps after asking for its value."""
     fetched = measured = place = 0
-    slot = -1
+    slot, ahead = -1, max(2, _AHEAD_BYTES // max(task.values.width, 512))
     aim(task.probe, task.queries, q)
     while not halted(task.probe):
-        while fetched - measured < _AHEAD and (slot >= 0 or place < len(keys)):
+        while fetched - measured < ahead and (slot >= 0 or place < len(keys)):
             if slot < 0:
                 slot = node_of(keys[place])
                 place += 1
             if wanted(task, slot):
                 listed[fetched & (_LISTED - 1)] = slot
-                fetch(task.values, slot)
+                address, size = locate(task.values, slot)
+                prefetch_span(address, min(size, 64 * LINE))
                 fetched += 1
             slot = web.twins[slot]
         if measured == fetched:
