@@ -29,7 +29,7 @@ def unpack(packed: dict[str, Any], where: str) -> np.ndarray:
     ):
         raise Invalid(f"{where}: a packed shape is a list of 1 to 3 sizes, each at most {limits.SET_POINTS}")
     try:
-        data = pybase64.b64decode(packed["data"], validate=True)
+        data = pybase64.b64decode_as_bytearray(packed["data"], validate=True)
     except (ValueError, TypeError):
         raise Invalid(f"{where}: packed data is not base64") from None
     stored = [*shape[:-1], (shape[-1] + 7) // 8] if name == "bits" else shape
@@ -98,10 +98,14 @@ def read_rows(values: Any, dim: int, label: Label, *, bools: bool = False) -> np
 
 
 def read_coordinates(values: Any, dim: int, dtype: np.dtype, label: Label) -> np.ndarray:
-    """A contiguous (n, dim) array of finite numbers within the limit, rounded to `dtype`."""
+    """A contiguous (n, dim) array of finite numbers within the limit, rounded to `dtype`.
+
+    It may be the caller's own array, so it must not be changed or kept.
+    """
     rows = read_rows(values, dim, label)
     narrow = rows.dtype == np.float32
-    rows = np.array(rows, np.float32 if narrow else np.float64, order="C")
+    if not (narrow and rows.flags.carray):
+        rows = np.array(rows, np.float32 if narrow else np.float64, order="C")
     place = (_first_wild_narrow if narrow else _first_wild_wide)(rows.ravel())
     if place >= 0:
         row, at = divmod(place, dim)
