@@ -25,6 +25,13 @@ bench: .venv/has-bench
 bench-quick:
 	$(MAKE) bench ARGS="--quick $(ARGS)"
 
+soak: .venv/has-dev
+	$(BIN)/nearkit compile
+	for soak in crashes model schema limits overload cluster; do $(BIN)/python -m soak.$$soak || exit; done
+
+cluster: .venv/has-dev
+	$(BIN)/python -m tests.cluster
+
 test-deploy: .venv/has-dev
 	$(BIN)/pytest tests/deploy/test_image.py
 

@@ -3,21 +3,38 @@
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import nearkit
 from benchmarks.curves import METRICS, Point, Vectors, own_sweep, rate_at, sweep
-from benchmarks.harness import K, Table, against, loaded, seconds
+from benchmarks.harness import K, Table, against, answered_by, loaded, seconds
 from benchmarks.peer_libraries import PEERS
 from tests.servers import Server, process_memory
 
 PLOT = Path(__file__).parents[2] / "docs" / "images" / "recall-rate.png"
 RECALLS = (0.95, 0.99)
 UNTIL = 0.992
+
+
+def side_by_side(searches: dict[str, Callable[[int], Any]], true: np.ndarray) -> dict[str, list[Point]]:
+    """Each library's best of three rounds, taken in turns, since a machine's speed drifts."""
+    curves = {
+        name: sweep(search, true, 7 if name == "nearkit" else K, UNTIL, 1)
+        for name, search in searches.items()
+    }
+    for _ in range(2):
+        for name, search in searches.items():
+            curves[name] = [
+                point._replace(rate=max(point.rate, len(true) / seconds(partial(search, point.effort), 1)))
+                for point in curves[name]
+            ]
+    return curves
 
 
 def indexing_seconds(data: Vectors, threads: int, effort: int) -> tuple[float, float]:
@@ -91,16 +108,16 @@ def run(quick: bool) -> list[Table]:
         db.create("warm", metric="l2", dim=64, index="hnsw").upsert(range(999), np.eye(999, 64))
         db["warm"].wait()  # loading the kernels is not part of any figure
     for name in METRICS:
-        data = Vectors.of(name, 20_000 if quick else None, 2000 if quick else 5000)
+        data = Vectors.of(name, 20_000 if quick else None, 1000 if quick else 3000)
         true = data.truth()
+        peers = {library: make(data.base) for library, make in PEERS.items()}
         with loaded(data.base, **data.settings) as (collection, cpu_seconds, _):
-            points = curves[name] = {"nearkit": own_sweep(collection, data.queries, true, UNTIL)}
-        built = {}
-        for library, make in PEERS.items():
-            peer = make(data.base)
-            points[library] = sweep(partial(peer.search, data.queries), true, K, UNTIL)
-            built[library] = peer.cpu_seconds, peer.bytes
-            del peer
+            assert answered_by(collection, data.queries, effort=K)[0] == {"hnsw": 1}
+            searches = {"nearkit": lambda effort: collection.search_batch(data.queries, K, effort=effort).ids}  # noqa: B023
+            searches |= {library: partial(peer.search, data.queries) for library, peer in peers.items()}
+            points = curves[name] = side_by_side(searches, true)
+        _, peer_seconds, peer_bytes = peers["hnswlib"]
+        del peers, searches
         for recall in RECALLS:
             own, symphony, hnswlib, other = (rate_at(curve, recall) for curve in points.values())
             over_hnswlib = against(own / hnswlib, least=5) if recall == 0.95 else own / hnswlib
@@ -115,7 +132,7 @@ def run(quick: bool) -> list[Table]:
                 over_hnswlib,
             )
 
-        (peer_seconds, peer_bytes), (memory, restart) = built["hnswlib"], served(data)
+        memory, restart = served(data)
         costs.add(
             *(name, cpu_seconds, peer_seconds, against(cpu_seconds / peer_seconds, most=1 / 8)),
             *(memory / 1e6, peer_bytes / 1e6, against(memory / peer_bytes, most=0.5)),

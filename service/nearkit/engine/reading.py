@@ -46,7 +46,7 @@ class _Texts(Sequence[bytes]):
         return self._blobs.take(np.array(chosen, np.int64)).tolist()
 
 
-def _check_size(blobs: Blobs, which: np.ndarray, longest: int, what: str) -> None:
+def check_size(blobs: Blobs, which: np.ndarray, longest: int, what: str) -> None:
     if len(which) * longest > limits.REPLY_BYTES and blobs.sizes_of(which).sum() > limits.REPLY_BYTES:
         raise TooLarge(
             f"the {what} asked for are over the limit of {limits.REPLY_BYTES >> 20} MiB per reply; "
@@ -82,15 +82,15 @@ class Included(NamedTuple):
             projected = Blobs.of(
                 [project(view.payloads.at(version).tobytes(), paths) for version in distinct]
             )
-            _check_size(projected, places, limits.PAYLOAD_BYTES, "payloads")
+            check_size(projected, places, limits.PAYLOAD_BYTES, "payloads")
             return _Texts(projected.take(places))
-        _check_size(view.payloads, versions, limits.PAYLOAD_BYTES, "payloads")
+        check_size(view.payloads, versions, limits.PAYLOAD_BYTES, "payloads")
         return _Texts(view.payloads.take(versions))
 
     def values(self, space: Space, view: View, slots: np.ndarray) -> list[Any] | None:
         if not self.value:
             return None
-        _check_size(view.values, slots, view.longest, "values")
+        check_size(view.values, slots, view.longest, "values")
         return [space.decode(view.values.at(slot)) for slot in slots.tolist()]
 
     def items(self, space: Space, view: View, slots: np.ndarray) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ def read_queries(space: Space, view: View, request: Search | SearchBatch) -> tup
     return view.values.take(own), own
 
 
-def _too_many_hits() -> Invalid:
+def too_many_hits() -> Invalid:
     return Invalid(f"queries × k is over the limit of {limits.BATCH_HITS} hits per batch; send fewer queries")
 
 
@@ -66,7 +66,7 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
         request.radius is None
         and queries.length * request.wanted * (request.group_size or 1) > limits.BATCH_HITS
     ):
-        raise _too_many_hits()
+        raise too_many_hits()
 
     k = request.diverse or request.offset + request.wanted
     k += request.radius is not None  # one more tells whether the reply is truncated
@@ -93,7 +93,7 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
         else:
             parts.append(_ranked(planner, found, left_out, request))
         if (total := total + len(parts[-1].slots)) > limits.BATCH_HITS:
-            raise _too_many_hits()
+            raise too_many_hits()
     hits = parts[0] if len(parts) == 1 else _joined(parts)
 
     main = planner.indexes.main

@@ -24,7 +24,9 @@ _CURES = {
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
 
     @classmethod
     def parse(cls, fields: Any, within: str = "") -> Self:

@@ -27,6 +27,7 @@ class Upsert(Model):
     values: Value = None
     payloads: Annotated[list[dict[str, Any] | None], Field(fail_fast=True)] | None = None
     replace: Filter | None = None
+    """A filter: the other items that match it are deleted in the same step."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -59,7 +60,9 @@ class Delete(Model):
 
 class Update(Delete):
     set: dict[Path, Any] | None = None
+    """Payload paths, and their new values."""
     unset: Annotated[list[Path], Field(max_length=limits.ITEMS, fail_fast=True)] | None = None
+    """Payload paths to remove."""
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -71,7 +74,9 @@ class Update(Delete):
 class Get(Model):
     ids: Ids
     include: Include | None = None
+    """What to return of each item; by default its value and payload."""
     packed: bool = False
+    """Return values in the packed form."""
 
 
 class Count(Model):
@@ -80,26 +85,42 @@ class Count(Model):
 
 class Scroll(Count):
     cursor: Annotated[str, Field(max_length=1024)] | None = None
+    """The last page's cursor; leave it out for the first page."""
     limit: Bounded = 100
+    """The most items in a page."""
     include: Include | None = None
+    """What to return of each item; by default its payload."""
     packed: bool = False
+    """Return values in the packed form."""
 
 
 class SearchOptions(Model):
     k: Bounded | None = None
+    """How many hits: 10 by default, or with a radius all up to the limit."""
     radius: float | None = None
+    """Only hits at this distance or less."""
     offset: Annotated[int, Field(ge=0, lt=limits.ITEMS)] = 0
+    """Skip this many hits, or groups."""
     group_by: Path | None = None
+    """A payload path: return the best hits of each of the k best groups."""
     group_size: Bounded | None = None
+    """Hits per group; 1 by default."""
     diverse: Bounded | None = None
+    """Choose k spread-out hits from this many nearest items."""
     filter: Filter | None = None
     include: Include | None = None
+    """What to return of each item: payload, payload.<path>, value or witness."""
     exact: bool = False
+    """The true answer, on any index."""
     recall: Recall | None = None
     epsilon: Epsilon | None = None
+    """Each hit may be up to 1 + epsilon times as far as the true one."""
     effort: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """A fixed beam width (hnsw) or probe count (lsh), in place of a recall target."""
     explain: bool = False
+    """Add the plan, the count of distances, the time and the expected recall."""
     packed: bool = False
+    """Return values in the packed form."""
 
     @property
     def wanted(self) -> int:
@@ -130,6 +151,7 @@ class SearchOptions(Model):
 class Search(SearchOptions):
     query: Value = None
     id: Id | None = None
+    """Search from this stored item, which is left out of the hits."""
 
     @model_validator(mode="after")
     def _one_query(self) -> Self:
@@ -156,3 +178,4 @@ class Distance(SpaceSettings):
     a: Value
     b: Value
     epsilon: Epsilon | None = None
+    """Allow a result up to 1 + epsilon times the true distance."""

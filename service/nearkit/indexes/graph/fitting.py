@@ -56,10 +56,13 @@ def _neighbors(placement: Placement, values: Blobs, queries: np.ndarray, build: 
     """The slots nearest to each query, among a good part of the items: gaps depend on the density."""
     step, count = max(_NEIGHBORS + 1, (1 << 18) // queries.shape[1]), min(values.length, _SEARCHED)
     gaps = np.empty((len(queries), count), np.float32)
-    for first in range(0, count, step):
+
+    def compare(first: int, last: int) -> None:
         build.halt.check()
-        points = placed(placement, values.span(first, min(first + step, count)))
-        gaps[:, first : first + step] = np.einsum("ij,ij->i", points, points) - 2 * queries @ points.T
+        points = placed(placement, values.span(first, last))
+        gaps[:, first:last] = np.einsum("ij,ij->i", points, points) - 2 * (queries @ points.T)
+
+    build.workers.spans(compare, 0, count, step)
     return np.array([np.argpartition(row, _NEIGHBORS)[: _NEIGHBORS + 1] for row in gaps])
 
 
