@@ -158,3 +158,11 @@ def test_a_bad_set_is_named(bad, message):
 def test_a_bad_set_distance_is_refused(metric, set_distance, message):
     with pytest.raises(Invalid, match=message):
         space_of(metric, dim=2, set_distance=set_distance)
+
+
+def test_sums_of_fractions_that_are_equal_on_paper_tie():
+    point = ("jaccard", None, None)
+    query, *items = random_sets(point, 300, most=6, seed=4)
+    for set_distance in ("maxsim", "chamfer", "mean_hausdorff"):
+        found = reported(set_space_of(point, set_distance), query, items)
+        assert len(set(found)) == len(set(found.round(9))) < len(items)

@@ -149,6 +149,13 @@ def _fold(pair: Pair, finder: int, cutoff: float) -> float:
     return max(out / m, _total(pair, finder, query, item, limit * n) / n)
 
 
+@strict
+def _snapped(distance: float) -> float:
+    """To 41 bits, past the noise of the terms: 1/3 + 1/6 then ties with 1/4 + 1/4."""
+    spread = distance * (2.0**12 + 1)
+    return spread - (spread - distance)
+
+
 @callback
 def aim_set(probe: State, address: int, size: int) -> int:
     pair = pair_at(probe.scratch)
@@ -161,13 +168,16 @@ def measure_set(probe: State, address: int, size: int, cutoff: float) -> float:
     pair = pair_at(probe.scratch)
     item = side_at(pair.item)
     open_side(pair, item, address, size)
-    if min(item.count, side_at(pair.query).count) >= pair.large_from:
-        return _fold(pair, pair.large, cutoff)
-    if pair.rough and cutoff < np.inf:
+    snaps = pair.fractions and pair.kind > DIRECTED
+    if snaps:
+        cutoff *= 1 + 1e-11  # so that what stops early is still over the cut-off once snapped
+    large = min(item.count, side_at(pair.query).count) >= pair.large_from
+    if pair.rough and cutoff < np.inf and not large:
         bound = _fold(pair, pair.rough, cutoff)
         if bound > cutoff:
             return bound
-    return _fold(pair, pair.exact, cutoff)
+    distance = _fold(pair, pair.large if large else pair.exact, cutoff)
+    return _snapped(distance) if snaps else distance
 
 
 @callback

@@ -39,6 +39,7 @@ SIDE = _record(
 PAIR = _record(
     "kind form point dim width"  # `point` is the address of the points' probe
     " metric"  # whether the points' distance is known to be symmetric and never negative
+    " fractions"  # whether it is a ratio of counts, so that different sums are often equal on paper
     " short"  # whether the sides have `coordinates`
     " query item"  # the addresses of the sides
     " rough exact large large_from"  # finders: of lower bounds, if any; of distances; for two large sets

@@ -80,7 +80,7 @@ def set_probe(point: Space, kind: int, quantile: float, longest: int, epsilon: f
     for side in ("query", "item"):
         write(pair[side], SIDE, {name: next(addresses) for name in per_side})
     facts = {"kind": kind, "form": form_of(point), "dim": dim, "width": point.width, "short": short}
-    facts["metric"] = point.is_metric
+    facts |= {"metric": point.is_metric, "fractions": point.radius_slack > 0}
     numbers = {"point": inner.address, "quantile": quantile, "epsilon": epsilon, "slack": point.slack}
     write(base, PAIR, {**pair, **finders, **facts, **numbers})
     converting = {"report": report_point, "reach": reach_point} if kind <= DIRECTED else {}
