@@ -97,8 +97,9 @@ class SetIndex(Index):
             found = new_task(probe.address, queries, blobs, blobs, allowed, bitset.size(allowed), limit, k)
             if found.matching:
                 self._inner.search(found, max(k, self._inner.least_effort(k)))
+            declined = found.declined.copy()  # sorting adds those short of k, but fewer candidates will do
             sort_hits(found)
-            return found
+            return found._replace(declined=declined)
 
         step = _LOOKED_UP // (MOST_VOTERS * wanted) + 1
         with self._reading() as keys:
