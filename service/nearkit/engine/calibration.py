@@ -16,6 +16,7 @@ from nearkit.kernels.workers import Halt
 
 CPU_SHARE = 0.05
 _MOST_SAVED_SECONDS = 8.0
+_TIMED = 16  # queries that climb on with nothing missed: a few stragglers would time only the overhead
 
 
 class Allowance:
@@ -73,12 +74,11 @@ def calibrate(
         start, effort = time.thread_time(), effort_at(curve.least, rung)
         found = execute(view, flat, main, effort, queries.take(climbing), question, halt, through)
         seconds = (time.thread_time() - start) / len(climbing)
-        if 2 * len(climbing) >= len(telling):  # a few stragglers would time only the call's overhead
-            curve.seconds[rung] = min(curve.seconds[rung] * 1.05, seconds)
+        curve.seconds[rung] = min(curve.seconds[rung] * 1.05, seconds)
         # The rungs not climbed inherit this result.
         missed = _missed(found, reaches[climbing], sizes[climbing], own)
         misses[climbing, rung:] = missed[:, None]
-        climbing = climbing[missed > 0]
+        climbing = climbing[(missed > 0) | (climbing < _TIMED)]
         if misses[:, rung].mean() <= (1 - curve.strictest) / 20 or (rung > 3 and seconds > 3 * scan_seconds):
             break
     curve.scan_seconds = min(curve.scan_seconds * 1.05 or np.inf, scan_seconds)

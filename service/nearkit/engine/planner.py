@@ -11,14 +11,14 @@ import numpy as np
 from nearkit.engine.calibration import calibrate
 from nearkit.engine.execution import Found, Question, chunk_size, execute
 from nearkit.engine.generation import Indexes
-from nearkit.engine.recall import WARM, WINDOW, Curve, Sample
+from nearkit.engine.recall import WARM, Curve, Sample
 from nearkit.engine.view import View
 from nearkit.indexes.index import Index
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt, Workers
 
 _FEW = 512  # a scan of this many items beats any index
-_SAMPLE_BYTES = 8 << 20
+_SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _RACE_QUERIES = 8
 _RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
@@ -149,7 +149,7 @@ class Planner(NamedTuple):
     def _sample(self, curve: Curve, queries: Blobs, question: Question) -> None:
         if not (wanted := curve.wants(queries.length)):
             return
-        most = min(WINDOW, max(WARM, _SAMPLE_BYTES // max(1, queries.longest())))
+        most = min(_SAMPLES_WAITING, max(WARM, _SAMPLE_BYTES // max(1, queries.longest())))
         if (room := min(most - len(curve.waiting), wanted)) > 0:
             if room < queries.length:
                 queries = queries.take(np.array(random.sample(range(queries.length), room)))
