@@ -25,7 +25,8 @@ SHAPES = {
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_bounds_are_true(metric, shape):
     rng = np.random.default_rng(0)
-    for dim, dtype in ((24, "float32"), (61, "float64"), (130, "float32")):
+    short = [(2, "float64"), (4, "float32")] if metric == "l2" else []
+    for dim, dtype in [*short, (8, "float32"), (61, "float64"), (130, "float32")]:
         space = space_of(metric, dim=dim, dtype=dtype)
         points = SHAPES[shape](rng, rng.normal(size=(203, dim))).astype(dtype)
         values = encode(space, points)

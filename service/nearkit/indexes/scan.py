@@ -101,10 +101,31 @@ def _out_of_reach(task: Task, q: int, key: int) -> bool:
     return key >> 32 > float_rank(task.horizons[q])
 
 
+@inlined
+def _move_low_keys_forward(keys: I64, size: int, least: int) -> int:
+    """Returns how many: at least `least`, and as a rule a few times that. It spares a heap of them all."""
+    threshold, run = keys[0], size // least
+    for first in range(0, run * least, run):
+        lowest = keys[first]
+        for at in range(first, first + run):
+            lowest = min(lowest, keys[at])
+        threshold = lowest if first == 0 else max(threshold, lowest)
+    low = 0
+    for at in range(size):
+        key = keys[at]
+        keys[at], keys[low] = keys[low], key
+        low += key <= threshold
+    return low
+
+
 @helper
 def measure_best(task: Task, q: int, heap: I64, size: int, most: int) -> int:
     """Measure up to `most` candidates, lowest bound first. Returns how many others still matter."""
     aim(task.probe, task.queries, q)
+    total = size
+    if size > 8 * most:
+        size = _move_low_keys_forward(heap, size, most)
+    others = size
     for at in range(size // 2 - 1, -1, -1):
         _sink(heap, size, at, heap[at])
     # Popped keys gather at the heap's end, and are measured a few steps later, once fetched.
@@ -121,10 +142,10 @@ def measure_best(task: Task, q: int, heap: I64, size: int, most: int) -> int:
         waiting -= 1
         if not _out_of_reach(task, q, heap[waiting]):
             consider(task, q, heap[waiting] & 0xFFFFFFFF)
-    kept = 0
-    for at in range(size):
-        heap[kept] = heap[at]
-        kept += not _out_of_reach(task, q, heap[at])
+    kept, highest = 0, float_rank(task.horizons[q])
+    for at in range(total - (others - size)):
+        key = heap[kept] = heap[at if at < size else at + others - size]
+        kept += key >> 32 <= highest
     return kept
 
 
@@ -182,4 +203,6 @@ def sift(task: Task, sieve: Sieve, first: int, last: int, first_query: int) -> N
                     counts[i] = measure_best(task, q, held, counts[i], counts[i] - HELD // 2)
                 triggers[i] = min(HELD, 2 * counts[i] + least_trigger)
     for i in range(queries):
-        measure_best(task, first_query + i, sieve.held[i], counts[i], counts[i])
+        for most in (k + k // 4 + 2, HELD + TILE):
+            if counts[i]:
+                counts[i] = measure_best(task, first_query + i, sieve.held[i], counts[i], most)

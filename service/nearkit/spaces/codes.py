@@ -14,7 +14,7 @@ from nearkit.kernels.simd import LARGEST_WEIGHT, byte_products
 from nearkit.spaces.sketch import MOST_BOUNDED, Arrays, Sketch
 
 DIFFERENCE, CHORD, PRODUCT = range(3)
-LEAST_DIM = 24  # a shorter vector is measured about as fast as it is bounded
+LEAST_DIM = 8  # a shorter vector is measured about as fast as it is bounded
 
 _TRAILER = 12
 _BLOCK = 64

@@ -4,10 +4,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import F64, callback, inlined
 from nearkit.kernels.native import array_at
 from nearkit.spaces.codes import DIFFERENCE
+from nearkit.spaces.coordinates import MOST_COORDINATES, Coordinates
 from nearkit.spaces.probe import State
+from nearkit.spaces.sketch import Arrays, Sketch
 from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
 
 
@@ -32,3 +35,16 @@ class Euclidean(VectorSpace):
     coding = DIFFERENCE
     slack = 1e-150  # smaller gaps vanish when squared
     functions: ClassVar = {"aim": aim_vector, "measure": _measure}
+
+    def _points(self, values: Blobs) -> np.ndarray:
+        return values.rows(self.dtype)
+
+    def fit_sketch(self, sample: Blobs) -> Sketch | None:
+        if self.dim <= MOST_COORDINATES:
+            return Coordinates.fit(self._points, sample)
+        return super().fit_sketch(sample)
+
+    def restore_sketch(self, arrays: Arrays) -> Sketch:
+        if self.dim <= MOST_COORDINATES:
+            return Coordinates(self._points, arrays["center"])
+        return super().restore_sketch(arrays)

@@ -12,8 +12,10 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8, callback, strict
 from nearkit.kernels.native import array_at
 from nearkit.models.settings import SpaceSettings
+from nearkit.spaces.coordinates import Coordinates
 from nearkit.spaces.numbers import read_coordinates
 from nearkit.spaces.probe import Probe, State
+from nearkit.spaces.sketch import Arrays, Sketch
 from nearkit.spaces.space import Label, Space
 from nearkit_client.errors import Invalid
 
@@ -52,6 +54,10 @@ def _reach(probe: State, metres: float) -> float:
     return 2 * np.sin(min((max(metres, 0.0) + _STEP) / DIAMETER, np.pi / 2)) * (1 + 2e-15)
 
 
+def _units(values: Blobs) -> np.ndarray:
+    return values.rows(np.float64)[:, :3]
+
+
 class Haversine(Space):
     name = "haversine"
     dim = 2
@@ -84,3 +90,9 @@ class Haversine(Space):
 
     def probe(self, longest: int) -> Probe:
         return Probe(aim=_aim, measure=_chord, report=_report, reach=_reach)
+
+    def fit_sketch(self, sample: Blobs) -> Sketch:
+        return Coordinates.fit(_units, sample)
+
+    def restore_sketch(self, arrays: Arrays) -> Sketch:
+        return Coordinates(_units, arrays["center"])

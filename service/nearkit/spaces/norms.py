@@ -11,12 +11,13 @@ from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at
 from nearkit.models.base import Model
 from nearkit.models.settings import SpaceSettings
-from nearkit.spaces.codes import LEAST_DIM
 from nearkit.spaces.grid import Grid
 from nearkit.spaces.powers import float_bits, from_bits, scaled_norm
 from nearkit.spaces.probe import Probe, State
 from nearkit.spaces.sketch import Arrays
 from nearkit.spaces.vectors import VectorSpace, aim_vector, is_wide, query_of
+
+_LEAST_SKETCHED_DIM = 24  # a shorter vector is measured about as fast as it is bounded
 
 
 @inlined
@@ -70,7 +71,7 @@ class GriddedSpace(VectorSpace):
     summed: ClassVar[bool]
 
     def fit_sketch(self, sample: Blobs) -> Grid | None:
-        if self.dim < LEAST_DIM or not sample.length:
+        if self.dim < _LEAST_SKETCHED_DIM or not sample.length:
             return None
         return Grid.fitted(sample.rows(self.dtype), self.summed)
 

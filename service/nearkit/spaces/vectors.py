@@ -10,13 +10,12 @@ from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at
 from nearkit.models.settings import SpaceSettings
 from nearkit.spaces.codes import LEAST_DIM, ByteCodes
+from nearkit.spaces.coordinates import MOST_COORDINATES
 from nearkit.spaces.numbers import read_coordinates
 from nearkit.spaces.probe import Probe, State
 from nearkit.spaces.sketch import Arrays, Sketch
 from nearkit.spaces.space import Label, Space
 from nearkit_client.errors import Invalid
-
-MOST_COORDINATES = 4  # up to here the numbers are taken for coordinates, which need float64
 
 
 @macro

@@ -12,9 +12,10 @@ from nearkit.indexes.graph.web import BYTES, LONGEST_CODE, NIBBLES
 from nearkit.indexes.index import Build
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.native import LINE
-from nearkit.spaces.codes import CHORD, LEAST_DIM, PRODUCT
+from nearkit.spaces.codes import CHORD, PRODUCT
 from nearkit.spaces.vectors import VectorSpace
 
+_LEAST_DIM = 24  # a shorter vector is no longer than a code
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 4096, 1 << 24
 _QUERIES, _NEIGHBORS, _SEARCHED = 64, 48, 250_000
 _HITS, _SHORTLIST = 10, 13
@@ -78,7 +79,7 @@ def _shapes(dim: int) -> Iterator[list[tuple[int, int]]]:
 
 def fit_codes(space: VectorSpace, values: Blobs, build: Build) -> Fit | None:
     """None if the space has no codes, none keeps the order, or there are too few items to tell."""
-    if space.coding is None or space.dim < LEAST_DIM or values.length <= 2 * _NEIGHBORS:
+    if space.coding is None or space.dim < _LEAST_DIM or values.length <= 2 * _NEIGHBORS:
         return None
     with _blas, threadpool_limits(1, "blas"):
         return _fit_codes(space.coding, space.dim, space.dtype, values, build)
