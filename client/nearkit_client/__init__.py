@@ -17,6 +17,7 @@ from nearkit_client.errors import (
     Unauthorized,
     Unavailable,
 )
+from nearkit_client.geometry import Graph
 from nearkit_client.results import BatchHits, Distance, Hit, Hits, Item, Page
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "DiskFull",
     "Distance",
     "Forbidden",
+    "Graph",
     "Hit",
     "Hits",
     "Invalid",

@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 from nearkit_client.backups import downloading
 from nearkit_client.errors import Invalid, Timeout, TooLarge, Unavailable
+from nearkit_client.geometry import GeometryMethods
 from nearkit_client.inputs import as_column, as_fields, as_json, as_value, collection_name
 from nearkit_client.progress import Progress, reporting
 from nearkit_client.results import BatchHits, Hits, Item, Page
@@ -40,7 +41,7 @@ class Changes(TypedDict, total=False):
     recall: float | None
 
 
-class CollectionMethods:
+class CollectionMethods(GeometryMethods):
     def __init__(self, transport: Transport, name: str) -> None:
         self._transport = transport
         self.name = collection_name(name)

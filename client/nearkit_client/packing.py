@@ -118,7 +118,7 @@ def answers_to_columns(answers: Answers) -> dict[str, Any]:
     return {name: column for name, column in columns.items() if column is not None}
 
 
-def _id_array(ids: list[int | str]) -> np.ndarray:
+def id_array(ids: list[int | str]) -> np.ndarray:
     return np.array(ids, object if str in map(type, ids) else np.int64)
 
 
@@ -126,7 +126,7 @@ def answers_from_columns(columns: dict[str, Any]) -> Answers:
     ids = columns["ids"]
     return Answers(
         offsets=unpack(columns["offsets"]),
-        ids=_id_array(ids) if isinstance(ids, list) else unpack(ids),
+        ids=id_array(ids) if isinstance(ids, list) else unpack(ids),
         distances=unpack(columns["distances"]),
         exact=unpack(columns["exact"]),
         truncated=unpack_reply(columns.get("truncated")),
@@ -147,7 +147,7 @@ def answers_from_reply(reply: dict[str, Any]) -> Answers:
 
     return Answers(
         offsets=np.array([0, len(hits)]),
-        ids=_id_array(column("id") or []),
+        ids=id_array(column("id") or []),
         distances=np.array(column("distance") or [], np.float64),
         exact=np.array([reply["exact"]]),
         truncated=np.array([reply["truncated"]]) if "truncated" in reply else None,

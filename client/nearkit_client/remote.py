@@ -37,6 +37,7 @@ _ROUTES = {
 _READERS: dict[str, Callable[[Any], Any]] = {
     "search": packing.answers_from_reply,
     "search/batch": packing.answers_from_columns,
+    "predict": dict,  # its values are users' JSON, even where they look like packed arrays
 }
 _ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
 _BY_STATUS = {kind.status: kind for kind in reversed(_ERRORS.values())}

@@ -1,26 +1,47 @@
 """`auto`: the index that suits a collection's metric, size and intrinsic dimension."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from nearkit.engine.view import View
 from nearkit.kernels import bitset
+from nearkit.kernels.blobs import Blobs
+from nearkit.kernels.workers import Halt
 from nearkit.spaces.dimension import intrinsic_dimension
+from nearkit.spaces.sets.space import SetSpace
 from nearkit.spaces.space import Space
 
 LEAST_ITEMS = 2_000  # a scan of fewer takes about as long as the request around it
 _SHORT = 16  # vectors of up to this many numbers are searched exactly unless a recall is set
 _TREE_DIMENSION = 7.0
-_SAMPLE = 20_000
+_LEAST_SAMPLE, _SAMPLE, _SAMPLE_BYTES = 32, 1_024, 64 << 20  # the estimate reads no more
 
 
-def choose_index(space: Space, view: View, recall_is_set: bool) -> str:
-    if view.live < LEAST_ITEMS:
+def suits_tree(space: Space, values: Blobs, slots: np.ndarray, halt: Halt | None = None) -> bool:
+    """Whether the triangle inequality holds among these values, and rules out most of them."""
+    if not (space.is_metric and space.proven):
+        return False
+    sample = np.random.default_rng(0).choice(slots, min(len(slots), _SAMPLE), replace=False)
+    affordable = np.searchsorted(np.cumsum(values.sizes_of(sample)), _SAMPLE_BYTES)
+    sample = np.sort(sample[: max(_LEAST_SAMPLE, affordable)])
+    return intrinsic_dimension(space, values.take(sample), halt) <= _TREE_DIMENSION
+
+
+def index_for(space: Space, count: int, prunes: Callable[[], bool], recall_is_set: bool) -> str:
+    """`prunes` is `suits_tree`, asked only if it matters."""
+    if count < LEAST_ITEMS:
         return "flat"
     if space.dtype is not None and (space.dim or 0) > _SHORT:
         return "hnsw"
-    if space.is_metric and space.proven:
-        live = bitset.members(view.alive)
-        sample = np.sort(np.random.default_rng(0).choice(live, min(len(live), _SAMPLE), replace=False))
-        if intrinsic_dimension(space, view.values.take(sample)) <= _TREE_DIMENSION:
-            return "vp_tree"
-    return "hnsw" if recall_is_set else "flat"
+    if prunes():
+        return "vp_tree"
+    # For sets of short vectors, the scan of their sketches is quicker than the graph.
+    outlines = isinstance(space.base, SetSpace) and space.dtype is not None
+    return "hnsw" if recall_is_set and not outlines else "flat"
+
+
+def choose_index(space: Space, view: View, recall_is_set: bool) -> str:
+    prunes = partial(suits_tree, space, view.values, bitset.members(view.alive))
+    return index_for(space, view.live, prunes, recall_is_set)

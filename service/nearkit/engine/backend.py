@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from nearkit.kernels.workers import Halt
-from nearkit.models import requests
+from nearkit.models import geometry, requests
 from nearkit.models.base import Model
 from nearkit.models.settings import Settings, SettingsChange
 from nearkit.storage.record import Catalog
@@ -28,6 +28,10 @@ OPERATIONS = {
     "count": Operation(requests.Count),
     "search": Operation(requests.Search),
     "search/batch": Operation(requests.SearchBatch),
+    "profile": Operation(geometry.Profile),
+    "net": Operation(geometry.Net),
+    "neighbors": Operation(geometry.Neighbors),
+    "predict": Operation(geometry.Predict),
 }
 
 

@@ -78,7 +78,7 @@ class Collection:
         if operation in EXPLORATIONS:
             planner = self.planner(halt)
             try:
-                return EXPLORATIONS[operation](planner, self.space, request, self.recall)
+                return EXPLORATIONS[operation](planner, self.space, request, self.settings)
             finally:
                 planner.view.unpin()
         generation = self.store.generation
@@ -96,7 +96,8 @@ class Collection:
         generation = self.store.generation
         indexes = generation.indexes  # before the view, so that they are never ahead of it
         self.upkeep.last_search = time.monotonic()
-        return Planner(generation.items.pin(), indexes, self._workers, halt, self._races, self.upkeep.sampled)
+        view, order = generation.items.pin(), generation.id_order
+        return Planner(view, indexes, order, self._workers, halt, self._races, self.upkeep.sampled)
 
     def _search(self, request: Search | SearchBatch, halt: Halt) -> Answers:
         planner, start = self.planner(halt), time.thread_time()

@@ -3,5 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-# Each is called with a planner on a pinned view, the space, the request and the collection's recall.
-EXPLORATIONS: dict[str, Callable[..., dict[str, Any]]] = {}
+from nearkit.engine.covering import net
+from nearkit.engine.neighbors import neighbors
+from nearkit.engine.predicting import predict
+from nearkit.engine.profiling import profile
+
+# Each is called with a planner on a pinned view, the space, the request and the collection's settings.
+EXPLORATIONS: dict[str, Callable[..., dict[str, Any]]] = {
+    "profile": profile,
+    "net": net,
+    "neighbors": neighbors,
+    "predict": predict,
+}

@@ -16,6 +16,7 @@ from nearkit.engine.view import View
 from nearkit.indexes.index import Index
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt, Workers
+from nearkit.storage.id_order import IdOrder
 
 _FEW = 512  # a scan of this many items beats any index
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
@@ -53,6 +54,7 @@ class Planner(NamedTuple):
 
     view: View
     indexes: Indexes
+    id_order: IdOrder
     workers: Workers
     halt: Halt
     races: Races

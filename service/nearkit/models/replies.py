@@ -146,6 +146,76 @@ class Measured(Reply):
     witness: Witness | None = None
 
 
+class Histogram(Reply):
+    edges: list[float] = Field(description="One more than there are bars.")
+    counts: list[int] = Field(description="Distances between sampled items, each pair in both directions.")
+    nearest: list[int] = Field(description="Distances from sampled items to their nearest neighbors.")
+
+
+class Profile(Reply):
+    """A figure is null where there are too few items for it."""
+
+    count: int
+    sample: int
+    mean_distance: float | None
+    std_distance: float | None
+    median_nearest: float | None = Field(description="To the nearest of all the matching items.")
+    concentration: float | None = Field(description="mean² / (2 × variance); high where all are equally far.")
+    histogram: Histogram
+    dimension: dict[str, float | None] = Field(description="By the estimator's name.")
+    tree_prunes: bool
+    index: str = Field(description="What `auto` chooses for these items.")
+    advice: str
+
+
+class Assignment(Reply):
+    items: list[Id] | Packed
+    centers: list[int] | Packed = Field(description="For each item, its center's position in `ids`.")
+    distances: list[float] | Packed
+
+
+class Net(Reply):
+    ids: list[Id] | Packed = Field(description="The centers, in the order chosen.")
+    radius: float = Field(description="Every other item, outliers aside, is this near to a center.")
+    outliers: list[Id] | Packed | None = None
+    assignment: Assignment | None = None
+
+
+class Neighbors(Reply):
+    """The neighbors of ids[i] are places offsets[i] to offsets[i + 1] - 1 of `neighbors` and `distances`."""
+
+    ids: list[Id] | Packed
+    others: list[Id] | Packed = Field(description="The neighbors that are not on this page.")
+    offsets: list[int] | Packed
+    neighbors: list[int] | Packed = Field(description="Positions in `ids` followed by `others`.")
+    distances: list[float] | Packed
+    exact: bool
+    truncated: bool = Field(description="Whether an item has more than `k` within `radius` or `gamma`.")
+    cursor: str | None = Field(description="Leads to the next page; null on the last.")
+
+
+class Vote(Reply):
+    value: Any
+    share: float
+
+
+class Voter(Reply):
+    id: Id
+    distance: float
+    weight: float
+    value: Any
+
+
+class Prediction(Reply):
+    value: Any = Field(description="Null if there are no neighbors.")
+    kind: Literal["number", "label"] | None
+    spread: float | None = Field(None, description="For a number: the weighted standard deviation.")
+    confidence: float | None = Field(None, description="For a label: its share of the vote.")
+    votes: list[Vote] | None = None
+    neighbors: list[Voter]
+    exact: bool
+
+
 # By operation: what it does, and its reply.
 OPERATION_REPLIES: dict[str, tuple[str, Any]] = {
     "upsert": ("Store items, replacing those with the same ids", Upserted),
@@ -156,4 +226,8 @@ OPERATION_REPLIES: dict[str, tuple[str, Any]] = {
     "count": ("Count items", Counted),
     "search": ("Find the items nearest to a value or to a stored item", Hits),
     "search/batch": ("Search for many values or stored items", Results | Columns),
+    "profile": ("Describe the distances and the dimension, and advise an index", Profile),
+    "net": ("Choose items that stand for the rest", Net),
+    "neighbors": ("Page through the graph of each item's neighbors", Neighbors),
+    "predict": ("Estimate a payload field at a value, from its neighbors", Prediction),
 }

@@ -58,7 +58,12 @@ def intrinsic_dimension(space: Space, values: Blobs, halt: Halt | None = None) -
     if len(distinct) < 3:
         return 0.0
     table = distance_table(space, Blobs.of(distinct, values.width), max(4, len(distinct) // 32), halt)
-    rows = (np.sort(row[row > 2 * space.slack]) for row in table)
+    return pointwise_dimension(table, 2 * space.slack)
+
+
+def pointwise_dimension(table: np.ndarray, floor: float) -> float:
+    """From each row's distances to a sample. Those of up to `floor` are to the value itself or a copy."""
+    rows = (np.sort(row[row > floor]) for row in table)
     inverses = [_inverse_dimension(row) for row in rows if len(row) > 1]
     return 1 / max(float(np.mean(inverses)), 1 / HIGHEST) if inverses else 0.0
 

@@ -1,0 +1,108 @@
+"""`net`: items that stand for the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkit import limits
+from nearkit.engine.auto import suits_tree
+from nearkit.engine.execution import Question
+from nearkit.engine.neighbors import block_size, ids_of, places_in
+from nearkit.engine.planner import Demand, Planner
+from nearkit.engine.reading import condition_of
+from nearkit.engine.view import Selection
+from nearkit.geometry.methods import draw_centers, follow_density, spare_outliers
+from nearkit.geometry.net import Net
+from nearkit.geometry.sites import Sites
+from nearkit.kernels import bitset
+from nearkit.models import geometry
+from nearkit.models.settings import Settings
+from nearkit.spaces.space import Space
+from nearkit_client.errors import Invalid, TooLarge
+
+_OUTLIER_SHARE = 0.05
+_FEW_CENTERS = 64  # which need no tree
+_DENSITY_SAMPLE, _DENSITY_RANKS = 2_048, (4, 16)
+
+
+def _kth_nearest(planner: Planner, slots: np.ndarray, among: np.ndarray, k: int) -> tuple[Any, Any]:
+    """From each slot, the k-th nearest of those `among`, and its distance."""
+    view, mask = planner.view, np.zeros(planner.view.count, bool)
+    mask[among] = True
+    question = Question(Selection.of(bitset.from_mask(mask)), k)
+    nearest, distances, step = np.empty_like(slots), np.empty(len(slots)), block_size(view, slots, k)
+    for first in range(0, len(slots), step):
+        block = slice(first, first + step)
+        found = planner.answer(view.values.take(slots[block]), question, Demand()).found
+        nearest[block], distances[block] = found.slots[:, -1], found.distances[:, -1]
+    return nearest, distances
+
+
+def _reaches(planner: Planner, slots: np.ndarray, size: int | None, rng: np.random.Generator) -> np.ndarray:
+    """How far each item must look to see 1 / size of them; among many items, judged by a sample."""
+    n, (least, most) = len(slots), _DENSITY_RANKS
+    size = size or max(1, min(n, _DENSITY_SAMPLE) // most)
+    count = n if n <= _DENSITY_SAMPLE else min(n, max(least * size, min(_DENSITY_SAMPLE, most * size)))
+    return _kth_nearest(planner, slots, rng.choice(slots, count, replace=False), -(-count // size))[1]
+
+
+def _grown(planner: Planner, sites: Sites, request: geometry.Net) -> Net:
+    space, sized, rng = sites.space, request.radius is None, np.random.default_rng(request.seed)
+    most = request.size or limits.BATCH_HITS + 1
+    prunes = min(most, len(sites)) > _FEW_CENTERS and suits_tree(space, sites.values, sites.slots, sites.halt)
+    net = Net(sites, most, prunes)
+    if not len(sites):
+        return net
+    # Even a net of a given size takes no copy of a center.
+    radius = (
+        (-np.inf if space.signed else 0.0) if request.radius is None else request.radius + space.radius_slack
+    )
+    match request.method:
+        case "greedy":
+            net.grow(radius)
+        case "kmeans++":
+            draw_centers(net, radius, rng)
+        case "density":
+            follow_density(net, radius, sized, _reaches(planner, sites.slots, request.size, rng))
+        case "outliers":
+            spare_outliers(
+                net, radius, sized, _OUTLIER_SHARE if request.outliers is None else request.outliers, rng
+            )
+    return net
+
+
+def _assignment(planner: Planner, sites: Sites, centers: np.ndarray) -> dict[str, Any]:
+    others = np.delete(np.arange(len(sites)), centers)
+    places, distances = np.empty(len(sites), np.int64), sites.own.copy()
+    places[centers] = np.arange(len(centers))
+    slots = sites.slots[centers]
+    nearest, distances[others] = _kth_nearest(planner, sites.slots[others], slots, 1)
+    places[others] = places_in(planner.view, slots)[nearest]
+    return {"items": ids_of(planner.view, sites.slots), "centers": places, "distances": distances}
+
+
+def net(planner: Planner, space: Space, request: geometry.Net, settings: Settings) -> dict[str, Any]:
+    view = planner.view
+    selection = view.select(condition_of(request.filter))
+    if request.radius is not None and request.radius < 0 and not space.signed:
+        raise Invalid("radius: must be at least 0")
+    if request.assign and selection.matching > limits.BATCH_HITS:
+        raise TooLarge(
+            f"assign: {selection.matching} items are over the limit of {limits.BATCH_HITS}; "
+            "narrow the filter, or leave assign out"
+        )
+    # In id order, so that the net does not depend on the order of writes.
+    slots = planner.id_order.page(view.ids, selection.allowed, b"", selection.matching)
+    sites = Sites(space, view.values, slots, planner.halt)
+    grown = _grown(planner, sites, request)
+    if len(grown.centers) > limits.BATCH_HITS:
+        raise TooLarge(f"radius: needs more than the limit of {limits.BATCH_HITS} centers; give a larger one")
+    radius = grown.radius()
+    if radius is None:  # every item that counts is a center
+        radius = min(0.0, request.radius or 0.0)
+    reply: dict[str, Any] = {"ids": ids_of(view, slots[grown.centers]), "radius": radius}
+    if request.method == "outliers":
+        reply["outliers"] = ids_of(view, slots[grown.uncovered(radius)])
+    if request.assign:
+        reply["assignment"] = _assignment(planner, sites, grown.centers)
+    return reply

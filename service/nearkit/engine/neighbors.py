@@ -1,0 +1,119 @@
+"""`neighbors`: a page of the collection's own graph, found through its index."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkit import limits
+from nearkit.engine.execution import Found, Question
+from nearkit.engine.planner import Demand, Planner
+from nearkit.engine.reading import condition_of, read_cursor, write_cursor
+from nearkit.engine.view import Selection, View
+from nearkit.models.geometry import Neighbors
+from nearkit.models.settings import DEFAULT_RECALL, Settings
+from nearkit.spaces.space import Space
+from nearkit.storage.ids import decode_ids
+from nearkit_client.errors import Invalid, TooLarge
+
+_LEAST_BLOCK = 256  # items in one batch: enough for the planner to measure its recall on
+_BLOCK_BYTES = 64 << 20
+_FIRST_GAMMA_K = 16
+
+
+def ids_of(view: View, slots: np.ndarray) -> np.ndarray | list[int | str]:
+    """As a reply holds them: an array only if all are integers."""
+    if view.ids.sizes_of(slots).sum() > limits.REPLY_BYTES:
+        raise TooLarge(
+            f"the ids are over the limit of {limits.REPLY_BYTES >> 20} MiB per reply; ask for less"
+        )
+    ids = decode_ids(view.ids, slots)
+    return ids.tolist() if ids.dtype == object else ids
+
+
+def places_in(view: View, slots: np.ndarray) -> np.ndarray:
+    """By slot, its position among these."""
+    places = np.zeros(view.count, np.int64)
+    places[slots] = np.arange(len(slots))
+    return places
+
+
+def block_size(view: View, slots: np.ndarray, k: int) -> int:
+    """How many of these items to search from at once."""
+    affordable = _BLOCK_BYTES * len(slots) // max(1, int(view.values.sizes_of(slots).sum()))
+    return max(1, min(max(_LEAST_BLOCK, limits.BATCH_HITS // k), affordable))
+
+
+def nearest_others(
+    planner: Planner, selection: Selection, slots: np.ndarray, k: int, demand: Demand, radius: float = np.inf
+) -> Found:
+    """From each of these stored items, to up to k of the selected items other than itself."""
+    question = Question(selection, k + 1, radius, by_id=True)
+    found = planner.answer(planner.view.values.take(slots), question, demand).found
+    others = found.filled() & (found.slots != slots[:, None])
+    order = np.argsort(~others, axis=1, kind="stable")[:, :k]
+    return found._replace(
+        slots=np.take_along_axis(found.slots, order, 1),
+        distances=np.take_along_axis(found.distances, order, 1),
+        sizes=np.minimum(others.sum(axis=1), k),
+    )
+
+
+def _gamma_near(
+    planner: Planner, selection: Selection, slots: np.ndarray, most: int, demand: Demand, gamma: float, k: int
+) -> Found:
+    """Each item has a radius of its own, so those whose k nearest all lie within it ask for more."""
+    found = nearest_others(planner, selection, slots, min(k, most), demand)
+    filled = found.filled()
+    reaches = np.where(filled[:, :1], found.distances[:, :1], 0) * (gamma * (1 + 1e-12))
+    found = found._replace(sizes=(filled & (found.distances <= reaches)).sum(axis=1))
+    rows = np.flatnonzero(found.sizes == k)
+    if k >= most or not len(rows):
+        return found
+    return found.replaced(rows, _gamma_near(planner, selection, slots[rows], most, demand, gamma, 8 * k))
+
+
+def neighbors(planner: Planner, space: Space, request: Neighbors, settings: Settings) -> dict[str, Any]:
+    if request.gamma is not None and space.signed:
+        raise Invalid("gamma: has no meaning where distances can be negative; use k or radius")
+    view, open_ended = planner.view, request.radius is not None or request.gamma is not None
+    selection = view.select(condition_of(request.filter))
+    slots = planner.id_order.page(view.ids, selection.allowed, read_cursor(request.cursor), request.limit + 1)
+    k = request.k or (limits.ITEMS if open_ended else 10)
+    sought = k + open_ended  # one more tells whether a row is truncated
+    demand = Demand() if request.exact else Demand(request.recall or settings.recall or DEFAULT_RECALL)
+    radius = np.inf if request.radius is None else request.radius + space.radius_slack
+
+    page, step, room = slots[: request.limit], block_size(view, slots, sought), limits.BATCH_HITS
+    targets, distances, sizes, exact = [np.empty(0, np.int32)], [np.empty(0)], [np.empty(0, np.int64)], True
+    for first in range(0, len(page), step):
+        block = page[first : first + step]
+        if request.gamma is None:
+            found = nearest_others(planner, selection, block, sought, demand, radius)
+        else:
+            found = _gamma_near(planner, selection, block, sought, demand, request.gamma, _FIRST_GAMMA_K)
+        # A page with many pairs ends early.
+        fitting = np.cumsum(np.minimum(found.sizes, k)) <= room
+        kept = found._replace(sizes=np.minimum(found.sizes, k) * fitting).filled()
+        targets.append(found.slots[kept])
+        distances.append(found.distances[kept])
+        sizes.append(found.sizes[fitting])
+        exact &= planner.indexes.main.exact or bool(found.scanned[fitting].all())
+        room -= len(targets[-1])
+        if not fitting.all():
+            break
+
+    counts, linked = np.concatenate(sizes), np.concatenate(targets)
+    page = page[: len(counts)]
+    elsewhere = np.zeros(view.count, bool)
+    elsewhere[linked], elsewhere[page] = True, False
+    others = np.flatnonzero(elsewhere).astype(np.int32)
+    return {
+        "ids": ids_of(view, page),
+        "others": ids_of(view, others),
+        "offsets": np.append(0, np.cumsum(np.minimum(counts, k))),
+        "neighbors": places_in(view, np.concatenate([page, others]))[linked],
+        "distances": np.concatenate(distances),
+        "exact": exact,
+        "truncated": bool((counts > k).any()),
+        "cursor": write_cursor(view.ids.at(page[-1]).tobytes()) if len(page) < len(slots) else None,
+    }

@@ -1,0 +1,48 @@
+"""`predict`: a payload field's value at a point."""
+
+from typing import Any
+
+from nearkit.engine.planner import Planner
+from nearkit.engine.reading import condition_of
+from nearkit.engine.searching import search
+from nearkit.filters.payloads import load_payload, value_at
+from nearkit.geometry.prediction import interpolate, is_number, vote, weights_of
+from nearkit.models.geometry import Predict
+from nearkit.models.requests import Search
+from nearkit.models.settings import DEFAULT_RECALL, Settings
+from nearkit.spaces.space import Space
+from nearkit_client.errors import Invalid
+
+
+def predict(planner: Planner, space: Space, request: Predict, settings: Settings) -> dict[str, Any]:
+    view, field = planner.view, request.field
+    matching = view.select(condition_of(request.filter)).matching
+    has_field = {field: {"$ne": None}}
+    both = {"$and": [request.filter, has_field]} if request.filter else has_field
+    if matching and not view.select(condition_of(both)).matching:
+        which = "matching item" if request.filter else "item"
+        raise Invalid(f"field: no {which} has a value at {field!a:.80}; check the spelling")
+    asked = {name: getattr(request, name) for name in ("query", "id", "k", "exact", "recall")}
+    answers = search(planner, space, Search(**asked, filter=both), settings.recall or DEFAULT_RECALL)
+    reply = {"exact": bool(answers.exact[0]), "neighbors": []}
+    if not len(answers.ids):
+        return {"value": None, "kind": request.kind} | reply
+
+    ids = answers.ids.tolist()
+    values = [value_at(load_payload(payload), field) for payload in answers.payloads or ()]
+    if None in values:
+        raise Invalid(
+            f"field: {field!a:.80} leads through a list in item {ids[values.index(None)]!r}; "
+            'name a position in it, as in "tags.0"'
+        )
+    stray = next((i for i, value in enumerate(values) if not is_number(value)), None)
+    kind = request.kind or ("number" if stray is None else "label")
+    if kind == "number" and stray is not None:
+        raise Invalid(
+            f'field: item {ids[stray]!r} has no number at {field!a:.80}; use "kind": "label", or a filter'
+        )
+    signed = space.signed or answers.distances[0] < 0  # as a user's function may be
+    weights = weights_of(answers.distances, request.weights, request.bandwidth, signed)
+    rows = zip(ids, answers.distances.tolist(), weights.tolist(), values, strict=True)
+    reply["neighbors"] = [dict(zip(("id", "distance", "weight", "value"), row, strict=True)) for row in rows]
+    return (interpolate if kind == "number" else vote)(values, weights) | {"kind": kind} | reply

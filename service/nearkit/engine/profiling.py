@@ -1,0 +1,93 @@
+"""`profile`: how a collection's distances are spread, its dimension, and what follows for its index."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkit.engine import auto
+from nearkit.engine.neighbors import nearest_others
+from nearkit.engine.planner import Demand, Planner
+from nearkit.engine.reading import condition_of
+from nearkit.geometry.dimensions import NAMES, dimensions
+from nearkit.geometry.sites import Sites
+from nearkit.kernels import bitset
+from nearkit.models.geometry import Profile
+from nearkit.models.settings import Settings
+from nearkit.spaces.space import Space
+
+_SAMPLE = 1_500
+_SAMPLED_PER_SEARCH, _LEAST_SEARCHES = 8, 16
+_FIGURES = ("mean_distance", "std_distance", "median_nearest", "concentration")
+
+
+def _histogram(distances: np.ndarray, nearest: np.ndarray, bins: int) -> dict[str, Any]:
+    low, high = min(distances.min(), nearest.min()), max(distances.max(), nearest.max())
+    if abs(high) + abs(low) < 1e12 and not (distances[:100] % 1).any() and not (distances % 1).any():
+        width = np.ceil((high - low + 1) / bins)  # each bar holds as many whole numbers as the next
+        edges = low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
+    else:
+        edges = np.linspace(low, max(high, low + (1e-9 * abs(low) or 1e-300)), bins + 1)
+    counts = {"counts": np.histogram(distances, edges)[0], "nearest": np.histogram(nearest, edges)[0]}
+    return {name: numbers.tolist() for name, numbers in ({"edges": edges} | counts).items()}
+
+
+def _advice(space: Space, count: int, prunes: bool, index: str) -> str:
+    if not space.is_metric:
+        tree = f"No exact tree can serve this collection: {space.name} is not a true metric."
+    elif not space.proven:
+        tree = "The distance is your own function, so an exact tree is used only if you ask for one."
+    elif prunes:
+        tree = "The intrinsic dimension is low, so an exact tree can prune here."
+    else:
+        tree = "The intrinsic dimension is high, so an exact tree would prune too little to beat a scan."
+    if count < auto.LEAST_ITEMS:
+        use = f"Use {index}: under {auto.LEAST_ITEMS:,} items, a scan is as quick as any index."
+    elif index == "flat":
+        quicker = auto.index_for(space, count, lambda: prunes, recall_is_set=True)
+        use = "Use flat, which is exact" + (
+            "." if quicker == index else f", or set a recall to use {quicker}."
+        )
+    elif index == "hnsw":
+        use = f"Use hnsw, or {'vp_tree' if prunes else 'flat'} where every answer must be exact."
+    else:
+        use = f"Use {index}: it is exact and quick."
+    return f"{tree} {use}"
+
+
+def profile(planner: Planner, space: Space, request: Profile, settings: Settings) -> dict[str, Any]:
+    view, halt = planner.view, planner.halt
+    selection = view.select(condition_of(request.filter))
+    sites = Sites(space, view.values, bitset.members(selection.allowed), halt)
+    rng = np.random.default_rng(request.seed)
+    sample = sites.sample(rng, request.sample or _SAMPLE, thrifty=request.sample is None)
+    prunes = auto.suits_tree(space, view.values, sites.slots, halt)
+    index = auto.index_for(space, len(sites), lambda: prunes, settings.recall is not None)
+    reply: dict[str, Any] = {
+        "count": len(sites),
+        "sample": len(sample),
+        **dict.fromkeys(_FIGURES),
+        "histogram": {"edges": [], "counts": [], "nearest": []},
+        "dimension": dict.fromkeys(NAMES),
+        "tree_prunes": prunes,
+        "index": index,
+        "advice": _advice(space, len(sites), prunes, index),
+    }
+    if len(sample) < 2:
+        return reply
+
+    table, apart = sites.table(sample), ~np.eye(len(sample), dtype=bool)
+    if len(sample) == len(sites):
+        nearest = table.min(axis=1, where=apart, initial=np.inf)
+    else:  # the nearest in the sample would be too far
+        searched = sites.slots[sample[: max(_LEAST_SEARCHES, len(sample) // _SAMPLED_PER_SEARCH)]]
+        nearest = nearest_others(planner, selection, searched, 1, Demand()).distances[:, 0]
+    distances, lengths = table[apart], sites.length_table(table)
+    mean, spread = float((pairs := lengths[apart]).mean()), float(pairs.std())
+    return reply | {
+        "mean_distance": float(distances.mean()),
+        "std_distance": float(distances.std()),
+        "median_nearest": float(np.median(nearest)),
+        "concentration": (mean / spread) ** 2 / 2 if spread > 1e-9 * mean else None,
+        "histogram": _histogram(distances, nearest, request.bins),
+        "dimension": dimensions(lengths, sites.copy_length(table), halt),
+    }

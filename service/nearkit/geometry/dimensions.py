@@ -1,0 +1,127 @@
+"""Seven estimates of the dimension of a sample, from its table of lengths.
+
+Each is the slope of a power law that holds in the limit. Here it is fitted between the scales at which
+a sample looks like loose points and like a single lump. The rows must be in a random order.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkit.kernels.workers import Halt
+from nearkit.spaces.dimension import HIGHEST, pointwise_dimension
+
+NAMES = ("box", "correlation", "pointwise", "doubling", "nearest_neighbor", "quantization", "energy")
+_LEAST_DISTINCT = 20
+_STEPS = 12  # points on a curve
+_POINTWISE_SITES = 512
+_BALLS = 24
+
+
+class _Nets(NamedTuple):
+    """The greedy nets of rising sizes."""
+
+    order: np.ndarray
+    sizes: np.ndarray
+    radii: np.ndarray
+    errors: np.ndarray  # the root mean square of the gaps
+
+
+def dimensions(table: np.ndarray, floor: float, halt: Halt) -> dict[str, float | None]:
+    """None where there are too few distinct values. Lengths of up to `floor` are between copies."""
+    distinct = np.flatnonzero((table <= floor).argmax(axis=1) == np.arange(len(table)))
+    if len(distinct) < _LEAST_DISTINCT:
+        return dict.fromkeys(NAMES)
+    if len(distinct) < len(table):
+        table = table[np.ix_(distinct, distinct)]
+    nets, pointwise = _greedy_nets(table), pointwise_dimension(table[:_POINTWISE_SITES], floor)
+    estimators = (
+        lambda: _growth(1 / nets.radii, nets.sizes),
+        lambda: _correlation(table),
+        lambda: pointwise,
+        lambda: _doubling(table),
+        lambda: _nearest_neighbor(table),
+        lambda: _growth(1 / nets.errors, nets.sizes),
+        lambda: _energy(table, nets, 2 * pointwise + 2),
+    )
+    estimates: dict[str, float | None] = {}
+    for name, estimator in zip(NAMES, estimators, strict=True):
+        halt.check()
+        estimates[name] = estimator()
+    return estimates
+
+
+def _steps(low: float, high: float) -> np.ndarray:
+    return np.unique(np.geomspace(low, high, _STEPS).round().astype(int))
+
+
+def _log_growth(log_scales: np.ndarray, counts: np.ndarray) -> float:
+    # The counts are chosen and the scales measured, so it is the scales that are fitted.
+    return 1 / max(float(np.polyfit(np.log(counts), log_scales, 1)[0]), 1 / HIGHEST)
+
+
+def _growth(scales: np.ndarray, counts: np.ndarray) -> float:
+    """The d of counts = c × scales ** d."""
+    return _log_growth(np.log(scales), counts)
+
+
+def _farthest_first(table: np.ndarray, sites: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each center in turn, from the first site on, with the gaps that are left once it is added."""
+    center, gaps = sites[0], np.full(len(sites), np.inf)
+    while True:
+        np.minimum(gaps, table[center, sites], out=gaps)
+        yield center, gaps
+        center = sites[gaps.argmax()]
+
+
+def _greedy_nets(table: np.ndarray) -> _Nets:
+    n = len(table)
+    sizes = _steps(max(2, n / 128), max(6, n / 10))
+    nets = itertools.islice(_farthest_first(table, np.arange(n)), sizes[-1])
+    order, radii, errors = np.array(
+        [
+            (center, widest := gaps.max(), widest * np.sqrt(np.square(gaps / widest).sum() / (n - size)))
+            for size, (center, gaps) in enumerate(nets, 1)
+        ]
+    ).T
+    return _Nets(order.astype(int), sizes, radii[sizes - 1], errors[sizes - 1])
+
+
+def _correlation(table: np.ndarray) -> float:
+    """The pairs within r number r ** d. The radii are those that hold 1 to 24 neighbors, on average."""
+    n = len(table)
+    pairs = np.sort(np.concatenate([row[i + 1 :] for i, row in enumerate(table)]))
+    counts = np.unique(np.searchsorted(pairs, pairs[_steps(n / 2, n * min(12, n / 8))], "right"))
+    if len(counts) == 1 and counts[0] < len(pairs):  # whole numbers: one radius took in them all
+        counts = np.append(counts, np.searchsorted(pairs, pairs[counts[0]], "right"))
+    return _growth(pairs[counts - 1], counts) if len(counts) > 1 else HIGHEST
+
+
+def _doubling(table: np.ndarray) -> float:
+    """A ball is covered by 2 ** d balls of half its radius; here, on average and by greedy covers."""
+    n, counts = len(table), []
+    for site, share in itertools.product(range(min(n, _BALLS)), (4, 12)):
+        nearest = np.argsort(table[site], kind="stable")
+        radius = table[site, nearest[max(4, n // share)]]
+        covers = _farthest_first(table, nearest[table[site, nearest] <= radius])
+        counts.append(next(size for size, (_, gaps) in enumerate(covers, 1) if gaps.max() <= radius / 2))
+    return float(np.log2(counts).mean())
+
+
+def _nearest_neighbor(table: np.ndarray) -> float:
+    """Among n sites, the mean length to the nearest is n ** (-1 / d)."""
+    n = len(table)
+    others = table.copy()
+    np.fill_diagonal(others, np.inf)
+    sizes = _steps(max(3, n / 32), n)
+    nearest = np.minimum.accumulate(np.minimum.reduceat(others, np.append(0, sizes[:-1]), axis=1), axis=1)
+    return _growth(1 / nearest.mean(axis=0), sizes)
+
+
+def _energy(table: np.ndarray, nets: _Nets, power: float) -> float:
+    """Over the pairs of n well-spread sites, the mean of length ** -power is n ** (power / d - 1)."""
+    logs = np.log(table[np.ix_(nets.order, nets.order)] + np.diag(np.full(len(nets.order), np.inf)))
+    sums = np.array([np.logaddexp.reduce(-power * logs[:size, :size], axis=None) for size in nets.sizes])
+    return _log_growth((sums - np.log(nets.sizes)) / power, nets.sizes)
