@@ -149,6 +149,21 @@ def test_every_kind_of_value_has_a_map(visit):
         expect(page.locator(".dot")).to_have_count(30)
 
 
+def test_the_profile_is_plotted_for_every_kind_of_value(visit):
+    page = visit("/#empty")
+    profile = panel(page, "Profile")
+    for name in ("empty", "odd", *OTHERS, "sheet"):
+        page.locator("#contents").get_by_role("link", name=name).click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+        profile.get_by_role("button", name="Measure").click()
+        expect(profile.get_by_role("status")).to_contain_text("Use flat")
+        expect(profile.get_by_role("img", name="Histogram")).to_have_count(int(name != "empty"))
+    expect(profile.get_by_role("img", name="Dimension").locator("rect")).to_have_count(7)
+    profile.get_by_label("Filter").fill('{"odd": 1}')
+    profile.get_by_role("button", name="Measure").click()
+    expect(profile).to_contain_text("30 of 30")
+
+
 def test_a_drawing_finds_its_shape_and_the_deciding_pair(visit):
     page = visit("/#shapes")
     box = page.locator(".pad").bounding_box()

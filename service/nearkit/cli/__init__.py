@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from nearkit.cli import collections, compiling, demo, exporting, importing, safekeeping, searching, serve
+from nearkit.cli import (
+    collections,
+    compiling,
+    demo,
+    exporting,
+    geometry,
+    importing,
+    safekeeping,
+    searching,
+    serve,
+)
 from nearkit.cli.terminal import complain
 from nearkit_client.errors import NearkitError, Unauthorized
 
@@ -25,6 +35,10 @@ app.command("import")(importing.import_files)
 app.command()(exporting.export)
 # A query may start with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True})(searching.search)
+app.command()(geometry.profile)
+app.command()(geometry.net)
+app.command()(geometry.neighbors)
+app.command(context_settings={"ignore_unknown_options": True})(geometry.predict)
 app.command("list")(collections.list_collections)
 app.command()(collections.info)
 app.command()(collections.drop)

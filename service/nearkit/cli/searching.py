@@ -18,8 +18,24 @@ from nearkit_client.results import Hit, Hits
 
 _MOST_FIELDS = 6  # of the payload, for each to get a column
 
+Query = Annotated[
+    str | None,
+    typer.Argument(help="A value, such as `0.1,0.2` or a word. Other than words: `@FILE`, or `-` for stdin."),
+]
 
-def _read_query(text: str, info: dict[str, Any]) -> Any:
+
+def require_one_query(query: str | None, id: str | None) -> None:
+    if query is not None and re.match(r"--[a-z]", query) and "--" not in sys.argv:
+        raise typer.BadParameter(f"no such option: {query}")  # let through for the sake of negative numbers
+    if (query is None) == (id is None):
+        raise typer.BadParameter("give either a query or --id")
+
+
+def distance_text(distance: float) -> str:
+    return f"{distance:,.0f}" if abs(distance) >= 1e5 else f"{distance:.6g}"
+
+
+def read_query(text: str, info: dict[str, Any]) -> Any:
     form, sets = form_of(info["metric"]), bool(info.get("set_distance"))
     if form is Form.TEXT:
         return json_option(text, "QUERY") if sets else text
@@ -38,7 +54,7 @@ def _read_query(text: str, info: dict[str, Any]) -> Any:
     return value[0] if reader.numeric and reader.sets and not sets and len(value) == 1 else value
 
 
-def _read_id(text: str, collection: Collection) -> int | str:
+def read_id(text: str, collection: Collection) -> int | str:
     """Digits mean the integer, unless only the string is stored."""
     if re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63:
         stored = collection.get([int(text), text], include=[])
@@ -59,8 +75,7 @@ def _show(hits: Hits) -> None:
 
     def row(hit: Hit) -> list[Any]:
         payload = [hit.payload.get(field) for field in fields] if spread else [hit.payload]
-        distance = f"{hit.distance:,.0f}" if abs(hit.distance) >= 1e5 else f"{hit.distance:.6g}"
-        return [hit.id, distance, *(getattr(hit, part) for part in extras), *payload]
+        return [hit.id, distance_text(hit.distance), *(getattr(hit, part) for part in extras), *payload]
 
     print_table(
         ["id", "distance", *extras, *(fields if spread else ["payload"])], map(row, hits), ["distance"]
@@ -73,12 +88,7 @@ def _show(hits: Hits) -> None:
 def search(
     session: Session,
     name: Name,
-    query: Annotated[
-        str | None,
-        typer.Argument(
-            help="A value, such as `0.1,0.2` or a word. Other than words: `@FILE`, or `-` for stdin."
-        ),
-    ] = None,
+    query: Query = None,
     id: Annotated[str | None, typer.Option(help="Start from this stored item instead.")] = None,
     k: Annotated[int | None, typer.Option("-k", "--k", help="How many hits. Default: 10.")] = None,
     radius: Annotated[float | None, typer.Option(help="Only hits within this distance.")] = None,
@@ -93,19 +103,16 @@ def search(
     explain: Annotated[bool, typer.Option("--explain", help="Show how the search ran.")] = False,
 ) -> None:
     """Find the items nearest to a value, or to a stored item."""
-    if query is not None and re.match(r"--[a-z]", query) and "--" not in sys.argv:
-        raise typer.BadParameter(f"no such option: {query}")  # let through for the sake of negative numbers
-    if (query is None) == (id is None):
-        raise typer.BadParameter("give either a query or --id")
+    require_one_query(query, id)
     with session.open() as db:
         collection = db[name]
         info = collection.info()
         if include is None and form_of(info["metric"]) is Form.TEXT:
             include = ["value", "payload"]
         hits = collection.search(
-            None if query is None else _read_query(query, info),
+            None if query is None else read_query(query, info),
             k,
-            id=None if id is None else _read_id(id, collection),
+            id=None if id is None else read_id(id, collection),
             radius=radius,
             filter=None if filter is None else json_option(filter, "--filter"),
             group_by=group_by,

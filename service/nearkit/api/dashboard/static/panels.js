@@ -11,6 +11,7 @@
 
 import { browsePanel } from "./browse.js";
 import { mapPanel } from "./map.js";
+import { profilePanel } from "./profile.js";
 import { searchPanel } from "./search.js";
 
-export const PANELS = [searchPanel, mapPanel, browsePanel];
+export const PANELS = [searchPanel, mapPanel, profilePanel, browsePanel];
