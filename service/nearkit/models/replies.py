@@ -152,7 +152,7 @@ class Histogram(Reply):
     nearest: list[int] = Field(description="Distances from sampled items to their nearest neighbors.")
 
 
-class Profile(Reply):
+class Profiled(Reply):
     """A figure is null where there are too few items for it."""
 
     count: int
@@ -174,14 +174,14 @@ class Assignment(Reply):
     distances: list[float] | Packed
 
 
-class Net(Reply):
+class Centers(Reply):
     ids: list[Id] | Packed = Field(description="The centers, in the order chosen.")
     radius: float = Field(description="Every other item, outliers aside, is this near to a center.")
     outliers: list[Id] | Packed | None = None
     assignment: Assignment | None = None
 
 
-class Neighbors(Reply):
+class GraphPage(Reply):
     """The neighbors of ids[i] are places offsets[i] to offsets[i + 1] - 1 of `neighbors` and `distances`."""
 
     ids: list[Id] | Packed
@@ -226,8 +226,8 @@ OPERATION_REPLIES: dict[str, tuple[str, Any]] = {
     "count": ("Count items", Counted),
     "search": ("Find the items nearest to a value or to a stored item", Hits),
     "search/batch": ("Search for many values or stored items", Results | Columns),
-    "profile": ("Describe the distances and the dimension, and advise an index", Profile),
-    "net": ("Choose items that stand for the rest", Net),
-    "neighbors": ("Page through the graph of each item's neighbors", Neighbors),
+    "profile": ("Describe the distances and the dimension, and advise an index", Profiled),
+    "net": ("Choose items that stand for the rest", Centers),
+    "neighbors": ("Page through the graph of each item's neighbors", GraphPage),
     "predict": ("Estimate a payload field at a value, from its neighbors", Prediction),
 }
