@@ -1,4 +1,4 @@
-"""The libraries that nearkit's graph is compared with. Each searches on one thread."""
+"""The libraries that nearkit's graph is compared with. Each builds on all cores, and searches on one."""
 
 import time
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Peer(NamedTuple):
 def hnswlib_peer(base: np.ndarray) -> Peer:
     index, start = hnswlib.Index("l2", base.shape[1]), time.process_time()
     index.init_index(len(base), M=16, ef_construction=200)
-    index.add_items(base, num_threads=1)
+    index.add_items(base, num_threads=available_cores())
 
     def search(queries: np.ndarray, effort: int) -> np.ndarray:
         index.set_ef(effort)
