@@ -81,14 +81,7 @@ class Server:
     def start(self, ready=True):
         """Returns once /readyz answers 200, or with `ready=False` as soon as the port is open."""
         earlier = len(self.log)
-        self.process = subprocess.Popen(
-            [sys.executable, *self.program, "--data", str(self.data), "--port", str(self.port), *self.flags],
-            env=clean_environment(**self.env),
-            preexec_fn=self.preexec,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-        )
+        self.process = self.spawn(["--data", str(self.data), "--port", str(self.port), *self.flags])
         try:
             found = self._until(lambda: re.search(r'"url": "(https?)://.*?:(\d+)"', self.log[earlier:]))
             self.port = int(found[2])
@@ -103,6 +96,16 @@ class Server:
             self.kill()
             raise
         return self
+
+    def spawn(self, arguments):
+        return subprocess.Popen(
+            [sys.executable, *self.program, *arguments],
+            env=clean_environment(**self.env),
+            preexec_fn=self.preexec,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
 
     def _until(self, condition):
         def check():

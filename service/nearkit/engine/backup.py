@@ -22,7 +22,7 @@ from nearkit.spaces.space import Space
 from nearkit.storage.ids import decode_id
 from nearkit.storage.record import Changes
 from nearkit_client.backups import FAILURE, LAST_LINE, last_line
-from nearkit_client.errors import Invalid, TooLarge
+from nearkit_client.errors import DiskFull, Invalid, TooLarge
 from nearkit_client.packing import encode_request
 
 FORMAT = 1
@@ -64,7 +64,12 @@ def restore(backend: Backend, name: str, pieces: Iterable[bytes], longest_line: 
     first = next(lines, b"")
     settings, space = _read_head(first)
     backend.catalog.create(name, settings.model_dump(), _pages(first, lines, space))  # nor ours to close
-    return backend.info(name)
+    try:
+        return backend.info(name)
+    except DiskFull:
+        raise DiskFull(
+            f"{name!r} is restored, but the disk is too full to open it; free some space"
+        ) from None
 
 
 def _lines(pieces: Iterable[bytes], longest: float) -> Iterator[bytes]:

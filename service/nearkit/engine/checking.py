@@ -81,6 +81,10 @@ def _check_derived(name: str, record: Record, space: Space, home: Path) -> None:
             raise Damaged(f"the {index.name} index breaks an invariant ({error})") from None
 
 
+def _payload(view: View, slot: int) -> bytes:
+    return view.payloads.at(slot if view.versions is None else int(view.versions[slot])).tobytes()
+
+
 def _compare(view: View, record: Record) -> None:
     """What has not changed since the snapshot must be the same in both."""
     rewritten: set[bytes] = set()
@@ -97,7 +101,7 @@ def _compare(view: View, record: Record) -> None:
             if (
                 slot < 0
                 or view.values.at(slot).tobytes() != value
-                or (item not in updated and view.payloads.at(view.versions_of(slot)).tobytes() != payload)
+                or (item not in updated and _payload(view, slot) != payload)
             ):
                 raise Damaged(f"the snapshot and the record disagree on item {decode_id(item)!r:.200}")
             accounted += 1

@@ -17,6 +17,7 @@ from nearkit.engine.compiling import compile_engine
 from nearkit.engine.distance import distance
 from nearkit.engine.store import disk_errors
 from nearkit.engine.upkeep import Crew
+from nearkit.kernels.memory import release_freed
 from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Distance, Search
 from nearkit.models.settings import Settings, SettingsChange, SpaceSettings, check_name
@@ -160,6 +161,7 @@ class Database(Backend):
             self.forget(name)
             self.catalog.drop(name)
             shutil.rmtree(self._home(name), ignore_errors=True)
+        release_freed()
 
     def opened(self) -> dict[str, Collection]:
         return dict(self._open)

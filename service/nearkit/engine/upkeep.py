@@ -18,6 +18,7 @@ from nearkit.engine.store import Store
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build
 from nearkit.indexes.registry import needs_metric
+from nearkit.kernels.memory import release_freed
 from nearkit.kernels.workers import Halt, Workers
 from nearkit.models.settings import Settings
 from nearkit_client.errors import Unavailable
@@ -180,32 +181,35 @@ class Upkeep:
         least = max(_LEAST_UNSAVED, _UNSAVED_SHARE * generation.items.view.live)
         return self._snapshot_owed or generation.unsaved >= least
 
-    def _rebuild(self) -> float | None:
-        store, generation = self.store, self.store.generation
+    def _rebuild(self) -> None:
         self._rebuilding = True
         try:
-            if (choice := self.wanted(generation)) is None:
-                view, recall_is_set = generation.items.view, self.settings.recall is not None
-                choice = auto.choose_index(store.space, view, recall_is_set)
-                generation.auto = (choice, view.live, view.turnover, recall_is_set)
-            indexes = generation.indexes
-            try:
-                if needs_compaction(generation.items.view):
-                    compact(store, choice, self._build)
-                elif self._rebuild_is_due(generation):
-                    reindex(store, choice, self._build)
-                elif self._save_is_due(generation):
-                    with generation.index_lock:
-                        generation.save(store.stamp, generation.indexes)
-                    self._snapshot_owed = False
-            except BaseException:
-                self._snapshot_owed |= store.generation.indexes is not indexes
-                raise
-            store.record.reclaim(store.generation.saved_seq)
+            self._renew(self.store.generation)
+            self.store.record.reclaim(self.store.generation.saved_seq)
         finally:
             self._rebuilding = False
             self.changed()
-        return None
+            release_freed()
+
+    def _renew(self, generation: Generation) -> None:
+        """Compact, build or save: the first that is due, which covers those after it."""
+        store, indexes = self.store, generation.indexes
+        if (choice := self.wanted(generation)) is None:
+            view, recall_is_set = generation.items.view, self.settings.recall is not None
+            choice = auto.choose_index(store.space, view, recall_is_set)
+            generation.auto = (choice, view.live, view.turnover, recall_is_set)
+        try:
+            if needs_compaction(generation.items.view):
+                compact(store, choice, self._build)
+            elif self._rebuild_is_due(generation):
+                reindex(store, choice, self._build)
+            elif self._save_is_due(generation):
+                with generation.index_lock:
+                    generation.save(store.stamp, generation.indexes)
+                self._snapshot_owed = False
+        except BaseException:
+            self._snapshot_owed |= store.generation.indexes is not indexes
+            raise
 
     def pending(self, generation: Generation) -> int:
         view, indexes = generation.items.view, generation.indexes
