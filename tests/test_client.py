@@ -6,6 +6,7 @@ import itertools
 import json
 import subprocess
 import sys
+import threading
 import uuid
 
 import numpy as np
@@ -352,3 +353,25 @@ def test_a_closed_database_says_so(tmp_path):
 def test_the_client_needs_neither_numba_nor_the_server():
     check = "import sys, nearkit_client; assert not {'numba', 'nearkit', 'pydantic'} & sys.modules.keys()"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_the_async_client_encodes_off_the_loop_but_runs_the_callers_code_on_it(server, monkeypatch):
+    encoders, callers = set(), set()
+
+    def encode(fields, numeric):
+        if "values" in fields or "queries" in fields:
+            encoders.add(threading.current_thread())
+        return packing.encode_request(fields, numeric)
+
+    def note(*_):
+        callers.add(threading.current_thread())
+
+    async def use():
+        async with AsyncClient(server.url) as db:
+            points = await db.create(next(names), metric="l2", dim=2)
+            await points.upsert((note() or n for n in range(5)), line(5), progress=note)
+            assert [ids[0] for ids in (await points.search_batch(line(5), k=1)).ids] == [*range(5)]
+
+    monkeypatch.setattr(splitting, "encode_request", encode)
+    asyncio.run(use())
+    assert callers == {threading.current_thread()} and encoders and callers.isdisjoint(encoders)

@@ -11,8 +11,8 @@ from nearkit_client.geometry import GeometryMethods
 from nearkit_client.inputs import as_column, as_fields, as_json, as_value, collection_name
 from nearkit_client.progress import Progress, reporting
 from nearkit_client.results import BatchHits, Hits, Item, Page
-from nearkit_client.splitting import in_parts, queries_per_batch, refuse_repeats
-from nearkit_client.steps import Awaiting, Blocking, Call, Pause, Steps, Transport, operation
+from nearkit_client.splitting import Columns, in_parts, queries_per_batch, refuse_repeats
+from nearkit_client.steps import Awaiting, Blocking, Call, Pause, Steps, Transport, Work, operation
 
 Choice = str | Mapping[str, Any]
 Filter = Mapping[str, Any]
@@ -97,12 +97,8 @@ class CollectionMethods(GeometryMethods):
         progress: Progress = False,
     ) -> Steps[int]:
         """Store items, replacing those with the same ids. Other items that match `replace` are deleted."""
-        columns = {"ids": as_column(ids, "ids"), "values": as_column(values, "values", values=True)}
-        if payloads is not None:
-            columns["payloads"] = as_column(payloads, "payloads")
-        for name, column in columns.items():
-            if len(column) != len(columns["ids"]):
-                raise Invalid(f"{name}: {len(column)} {name} for {len(columns['ids'])} ids; give one per id")
+        given = _drawn(ids), _drawn(values), _drawn(payloads)
+        columns = yield Work(lambda: _item_columns(*given))
 
         def before_split() -> None:
             if replace is not None:
@@ -203,7 +199,8 @@ class CollectionMethods(GeometryMethods):
         if (queries is None) == (ids is None):
             raise Invalid("give either queries or ids")
         if ids is None:
-            columns = {"queries": as_column(queries, "queries", values=True)}
+            given = _drawn(queries)
+            columns = {"queries": (yield Work(lambda: as_column(given, "queries", values=True)))}
         else:
             columns = {"ids": as_column(ids, "ids")}
         fields = _search_fields(k, options) | {"columns": True}
@@ -211,6 +208,21 @@ class CollectionMethods(GeometryMethods):
         with reporting(progress, f"searching {self.name}") as report:
             parts = yield from in_parts(call, columns, self._transport.remote, most=most, report=report)
         return BatchHits(parts)
+
+
+def _drawn(things: Any) -> Any:
+    """An iterator runs the caller's code, which may be tied to the caller's thread, as a SQLite cursor is."""
+    return list(things) if isinstance(things, Iterator) else things
+
+
+def _item_columns(ids: Any, values: Any, payloads: Any) -> Columns:
+    columns = {"ids": as_column(ids, "ids"), "values": as_column(values, "values", values=True)}
+    if payloads is not None:
+        columns["payloads"] = as_column(payloads, "payloads")
+    for name, column in columns.items():
+        if len(column) != len(columns["ids"]):
+            raise Invalid(f"{name}: {len(column)} {name} for {len(columns['ids'])} ids; give one per id")
+    return columns
 
 
 def _search_fields(k: int | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,22 +13,25 @@ _VALUE_FIELDS = ("query", "queries", "values", "a", "b")
 _USERS_JSON = ("payload", "group")  # comes back as it went in, even if it looks like a packed array
 _STORED_AS = {"float32": "<f4", "float64": "<f8", "int64": "<i8", "bits": "u1"}
 _SHORTEST_PACKED = 16
+_PIECE_BYTES = 3 << 18  # other threads run between pieces; a multiple of 3 needs no padding
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def _base64(array: np.ndarray) -> tuple[str, bytes]:
+def _base64(array: np.ndarray) -> tuple[str, list[bytes]]:
     """Bools become bits, and all else the narrowest type that loses nothing."""
     if array.dtype.kind == "b":
         dtype, data = "bits", np.packbits(array, axis=-1)
     else:
         narrow = array.dtype.itemsize <= 4
         dtype, data = "int64" if array.dtype.kind in "iu" else "float32" if narrow else "float64", array
-    return dtype, binascii.b2a_base64(np.ascontiguousarray(data, _STORED_AS[dtype]).data, newline=False)
+    raw = np.ascontiguousarray(data, _STORED_AS[dtype]).ravel().data.cast("B")
+    starts = range(0, len(raw), _PIECE_BYTES)
+    return dtype, [binascii.b2a_base64(raw[at : at + _PIECE_BYTES], newline=False) for at in starts]
 
 
 def pack(array: np.ndarray) -> dict[str, Any]:
     dtype, data = _base64(array)
-    return {"dtype": dtype, "shape": list(array.shape), "data": data.decode("ascii")}
+    return {"dtype": dtype, "shape": list(array.shape), "data": b"".join(data).decode("ascii")}
 
 
 def unpack(packed: dict[str, Any]) -> np.ndarray:
@@ -53,7 +56,7 @@ def _write_value(value: Any, numeric: bool, pieces: list[bytes]) -> None:
             value = value.tolist()  # they may be the members of a set
     if isinstance(value, np.ndarray):
         dtype, data = _base64(value)
-        pieces += f'{{"dtype":"{dtype}","shape":{list(value.shape)},"data":"'.encode(), data, b'"}'
+        pieces += f'{{"dtype":"{dtype}","shape":{list(value.shape)},"data":"'.encode(), *data, b'"}'
     elif isinstance(value, dict) and value:
         for at, (name, part) in enumerate(value.items()):
             pieces.append(f"{',' if at else '{'}{_encode(name)}:".encode())

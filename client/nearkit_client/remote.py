@@ -20,8 +20,8 @@ import httpx
 
 from nearkit_client import errors, packing
 from nearkit_client.backups import Download
-from nearkit_client.splitting import MOST_BYTES, Oversized
-from nearkit_client.steps import Call, Pause, Steps, Transport, drive, drive_async
+from nearkit_client.splitting import encode_within_limits
+from nearkit_client.steps import Call, Pause, Steps, Transport, Work, drive, drive_async
 
 Verify = bool | str | os.PathLike[str] | ssl.SSLContext
 
@@ -39,6 +39,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "search/batch": packing.answers_from_columns,
     "predict": dict,  # its values are users' JSON, even where they look like packed arrays
 }
+_BULKY = ("upsert", "search/batch", "distance")
 _ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
 _BY_STATUS = {kind.status: kind for kind in reversed(_ERRORS.values())}
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -125,9 +126,10 @@ class HttpTransport(Transport):
         """Yields requests and pauses."""
         if self._closed:
             raise errors.Unavailable("the client is closed")
-        body = b"" if call.fields is None else packing.encode_request(call.fields, call.numeric)
-        if len(body) > MOST_BYTES:
-            raise Oversized(len(body))
+        if call.action in _BULKY:
+            body = yield Work(lambda: encode_within_limits(call))
+        else:
+            body = encode_within_limits(call)
         method, url = self._route(call.action, call.name)
         headers = [*self._headers, (b"content-length", b"%d" % len(body))]
         request = httpcore.Request(method, url, headers=headers, content=body, extensions=self._extensions)

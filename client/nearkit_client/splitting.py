@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nearkit_client.crowding import CROWDED, is_crowded
 from nearkit_client.errors import Invalid, NearkitError, TooLarge
 from nearkit_client.packing import encode_request
 from nearkit_client.progress import Report
-from nearkit_client.steps import Call, Steps
+from nearkit_client.steps import Call, Steps, Work
 
 MOST_ITEMS = 10_000
 MOST_HITS = 1_000_000
@@ -26,9 +27,18 @@ Columns = dict[str, Any]  # lists or arrays of one length
 class Oversized(TooLarge):
     """A request over the limit, found before it was sent."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__(f"the request takes {size:,} bytes, and the limit is 64 MiB")
+    def __init__(self, detail: str, size: int = MOST_BYTES) -> None:
+        super().__init__(detail)
         self.size = size
+
+
+def encode_within_limits(call: Call) -> bytes:
+    body = b"" if call.fields is None else encode_request(call.fields, call.numeric)
+    if len(body) > MOST_BYTES:
+        raise Oversized(f"the request takes {len(body):,} bytes, and the limit is 64 MiB", len(body))
+    if is_crowded(body):
+        raise Oversized(f"the request {CROWDED}")
+    return body
 
 
 def queries_per_batch(options: dict[str, Any]) -> int:
@@ -90,7 +100,7 @@ def in_parts(
     start, step = 0, most
     while start < count or not replies:
         if step < count and before_split:
-            before_split()
+            yield Work(before_split)
             before_split = None
         end = min(start + step, count)
         rows = {name: column[start:end] for name, column in columns.items()}

@@ -3,6 +3,7 @@
 A method is a generator that yields a `Call` or a `Pause` and is sent the reply. A transport performs them.
 """
 
+import asyncio
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -26,6 +27,12 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Work(NamedTuple):
+    """Computing that may take long. An async caller's loop leaves it to a thread."""
+
+    run: Callable[[], Any]
+
+
 Steps = Generator[Any, Any, T]
 
 
@@ -34,7 +41,7 @@ def drive(steps: Steps[T], perform: Callable[[Any], Any]) -> T:
         step = next(steps)
         while True:
             try:
-                reply = perform(step)
+                reply = step.run() if type(step) is Work else perform(step)
             except Exception as error:
                 step = steps.throw(error)
             else:
@@ -48,7 +55,7 @@ async def drive_async(steps: Steps[T], perform: Callable[[Any], Awaitable[Any]])
         step = next(steps)
         while True:
             try:
-                reply = await perform(step)
+                reply = await (asyncio.to_thread(step.run) if type(step) is Work else perform(step))
             except Exception as error:
                 step = steps.throw(error)
             else:
