@@ -128,7 +128,7 @@ def create_app(handler: Handler) -> FastAPI:
     )
     async def ready() -> replies.Health:
         if not handler.backend.ready:
-            raise Busy("the server is starting; try again shortly")
+            raise Busy("the server is starting, or can't reach its database or NATS; try again shortly")
         return replies.Health(status="ready")
 
     @app.get(

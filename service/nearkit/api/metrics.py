@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from nearkit.engine.backend import Backend
+from nearkit_client.errors import Unavailable
 
 _BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 _FROM_INFO = {  # by gauge: its field in a collection's info, and its help
@@ -26,7 +27,10 @@ class _Collections(Collector):
         self._backend = backend
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        infos = [info | {"failing": bool(info.get("error"))} for info in self._backend.infos()]
+        try:
+            infos = [info | {"failing": bool(info.get("error"))} for info in self._backend.infos()]
+        except Unavailable:  # the database is away, which is when the other metrics are most wanted
+            return
         for gauge, (field, meaning) in _FROM_INFO.items():
             family = GaugeMetricFamily(f"nearkit_{gauge}", meaning, labels=["collection"])
             for info in infos:

@@ -11,6 +11,7 @@ import typer
 
 from nearkit import limits
 from nearkit.api.options import Options
+from nearkit.cluster.options import ClusterOptions
 from nearkit_client.errors import Invalid
 
 
@@ -37,6 +38,20 @@ def read_key(variable: str, file: Path | None) -> str:
     if not (key := file.read_text("utf-8-sig", errors="replace").strip()):
         raise Invalid(f"{file} is empty, but should hold the key")
     return key
+
+
+def _url(flag: str, given: str, file: Path | None) -> str:
+    if file is None:
+        return given.strip()
+    if given:
+        raise Invalid(f"both --{flag} and --{flag}-file are given; keep one")
+    if not (url := file.read_text("utf-8-sig", errors="replace").strip()):
+        raise Invalid(f"{file} is empty, but should hold the URL for --{flag}")
+    return url
+
+
+def _cluster_flag(name: str, meaning: str, **checks: Any) -> Any:
+    return _flag(name, meaning, rich_help_panel="Past one machine", show_default=False, **checks)
 
 
 def _names(flags: list[str] | None) -> tuple[str, ...]:
@@ -83,6 +98,17 @@ def serve(
         _flag("metrics-module", "A Python module that registers your own metrics. Repeatable."),
     ] = None,
     log_level: Annotated[LogLevel, _flag("log-level", "debug adds a line per request.")] = LogLevel.info,
+    database: Annotated[
+        str, _cluster_flag("database", "A PostgreSQL URL to keep the record in; --data is then a cache.")
+    ] = "",
+    database_file: Annotated[Path | None, _cluster_flag("database-file", "A file that holds it.")] = None,
+    nats: Annotated[str, _cluster_flag("nats", "The NATS URL of the cluster to join.")] = "",
+    nats_file: Annotated[Path | None, _cluster_flag("nats-file", "A file that holds it.")] = None,
+    shard: Annotated[int | None, _cluster_flag("shard", "The shard to hold, from 0.", min=0)] = None,
+    shards: Annotated[int | None, _cluster_flag("shards", "How many there are.", min=1, max=4096)] = None,
+    nats_ca: Annotated[Path | None, _cluster_flag("nats-ca", "PEM authorities that vouch for NATS.")] = None,
+    nats_cert: Annotated[Path | None, _cluster_flag("nats-cert", "A PEM certificate to show NATS.")] = None,
+    nats_key: Annotated[Path | None, _cluster_flag("nats-key", "That certificate's private key.")] = None,
 ) -> None:
     """Run the server. `NEARKIT_API_KEY` and `NEARKIT_READ_ONLY_API_KEY` set its keys."""
     options = Options(
@@ -97,9 +123,15 @@ def serve(
         timeout=timeout,
         log_level=log_level.value,
     )
+    urls = _url("database", database, database_file), _url("nats", nats, nats_file)
+    cluster = ClusterOptions(*urls, shard, shards, nats_ca, nats_cert, nats_key)
     from nearkit.api import logs, server
     from nearkit.engine.database import Database
 
     logs.configure(options.log_level)  # opening the database may already have something to say
     import_metrics(metrics_module)
-    server.run(Database(data, threads), options)
+    if not cluster.database:
+        return server.run(Database(data, threads), options)
+    from nearkit.cluster.backend import Cluster
+
+    return server.run(Cluster(data, threads, cluster, timeout), options)

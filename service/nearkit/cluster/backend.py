@@ -1,0 +1,159 @@
+"""A server on a shared PostgreSQL: alone, or one node of a cluster. Any node takes any request."""
+
+import functools
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nearkit.cluster import infos, reading, searching, writing
+from nearkit.cluster.calls import NoReplica
+from nearkit.cluster.catalog import SharedCatalog
+from nearkit.cluster.options import ClusterOptions
+from nearkit.cluster.replica import Replica
+from nearkit.cluster.rounds import Round, Shards, Shared, consistently, patiently
+from nearkit.cluster.tasks import fields_of
+from nearkit.engine.backend import OPERATIONS, Backend, Info
+from nearkit.engine.collection import checked
+from nearkit.engine.compiling import compile_engine
+from nearkit.engine.database import Database, check_same_space
+from nearkit.indexes.registry import needs_metric
+from nearkit.kernels.workers import Halt
+from nearkit.models.requests import Distance, SearchBatch
+from nearkit.models.settings import Settings, SettingsChange, check_name
+from nearkit.storage.postgres_pool import CONNECTIONS
+from nearkit.storage.record import Head, Shard
+from nearkit_client.errors import CollectionNotFound, Conflict, Invalid, NearkitError
+
+T = TypeVar("T")
+ACROSS_SHARDS: dict[str, Callable[[Round, Any], Any]] = {
+    "get": reading.get,
+    "scroll": reading.scroll,
+    "count": reading.count,
+    "search": searching.search,
+    "search/batch": searching.search,
+}
+
+
+class Cluster(Backend):
+    """Every request starts by reading where the record stands, so none is answered from stale data."""
+
+    catalog: SharedCatalog
+
+    def __init__(self, directory: Path, threads: int | None, options: ClusterOptions, timeout: float) -> None:
+        shard = Shard(options.shard or 0, options.shards or 1)
+        self._shared: dict[str, Shared] = {}
+        self._writers = threading.Semaphore(CONNECTIONS // 2)  # the rest are for reading
+        with ExitStack() as opened:
+            reader = f"{socket.gethostname()} {directory.absolute()} {shard.number}/{shard.of}"
+            self.catalog = SharedCatalog(options.database, reader)
+            opened.callback(self.catalog.close)
+            self._database = Database(directory, threads, self.catalog, shard)
+            opened.callback(self._database.close)
+            replica, bus = Replica(self._database, self.catalog, timeout), None
+            if options.nats:
+                from nearkit.cluster.bus import Bus
+
+                bus = Bus(options, self.catalog.cluster, replica)
+                opened.callback(bus.close)
+            self._shards = Shards(replica, bus)
+            replica.start(self._forget_dropped, self._join)
+            opened.callback(replica.stop)
+            self._opened = opened.pop_all()
+
+    def _join(self) -> None:
+        compile_engine()
+        if self._shards.bus:
+            self._shards.bus.join()
+
+    @property
+    def ready(self) -> bool:
+        replica, bus = self._shards.replica, self._shards.bus
+        return replica.started and replica.in_touch and (bus is None or bus.connected)
+
+    def _forget_dropped(self, heads: dict[str, Head]) -> None:
+        for name in self._shared.keys() - heads.keys():
+            self._shared.pop(name, None)
+
+    def _find(self, name: str) -> tuple[Shared, Head]:
+        if shared := self._shared.get(name):
+            with suppress(CollectionNotFound):  # the name may have a new life
+                return shared, shared.record.head()
+        shared = self._shared[name] = Shared(name, self.catalog.open(check_name(name)), self._writers)
+        return shared, shared.record.head()
+
+    def _read(self, name: str, halt: Halt, work: Callable[[Round], T], costly: bool = False) -> T:
+        return patiently(lambda: consistently(self._shards, *self._find(name), halt, work, costly), halt)
+
+    def create(self, name: str, settings: Settings) -> tuple[Info, bool]:
+        name, settings = check_name(name), checked(settings)[0]
+        while True:
+            with suppress(CollectionNotFound):
+                check_same_space(name, settings, Settings.parse(self._find(name)[1].settings))
+                return self.info(name), False
+            try:
+                self.catalog.create(name, settings.model_dump())
+            except Conflict:
+                continue
+            return self.info(name), True
+
+    def infos(self) -> list[Info]:
+        listed, outage = [], None
+        for name in self.catalog.names():
+            try:
+                if outage:  # waiting for the shard once is enough
+                    raise outage
+                listed.append(infos.summed(*self._shard_infos(name, hurry=False)))
+            except CollectionNotFound:
+                pass
+            except NearkitError as error:
+                outage = error if isinstance(error, NoReplica) else None
+                listed.append({"name": name, "error": error.detail})
+        return listed
+
+    def info(self, name: str) -> Info:
+        return infos.with_all_replicas(*self._shard_infos(name, hurry=True))
+
+    def _shard_infos(self, name: str, hurry: bool) -> tuple[Round, list[Info]]:
+        return self._read(name, Halt(), functools.partial(infos.one_per_shard, hurry=hurry))
+
+    def change(self, name: str, change: SettingsChange) -> Info:
+        def changed(head: Head) -> Settings:
+            update = change.model_dump(exclude_unset=True)
+            return checked(Settings.parse(head.settings).model_copy(update=update))[0]
+
+        shared, head = self._find(name)
+        if needs_metric(changed(head).index, shared.space) and not shared.space.proven:
+            for flaw in filter(None, self._read(name, Halt(), lambda round: round.ask_all("flaw"))):
+                raise Invalid(f"index: {flaw}; use flat or hnsw")
+        with shared.turn() as record:
+            record.change_settings(changed(record.head()).model_dump())
+        return self.info(name)
+
+    def drop(self, name: str) -> None:
+        self._database.drop(name)
+
+    def run(self, name: str, operation: str, request: Any, halt: Halt) -> Any:
+        if OPERATIONS[operation].writes:
+            return writing.write(self._shards, *self._find(name), operation, request)
+        if self._shards.count == 1:
+            fields = fields_of(request)
+            return self._read(
+                name, halt, lambda at: at.ask_all("whole", operation=operation, fields=fields)[0]
+            )
+        if operation not in ACROSS_SHARDS:
+            self._find(name)
+            raise Invalid(
+                f"{operation} needs all the items on one node, and this cluster has {self._shards.count} "
+                "shards; ask a server that was started on the same --database without --shards"
+            )
+        costly = isinstance(request, SearchBatch) and searching.is_long(request)
+        return self._read(name, halt, lambda round: ACROSS_SHARDS[operation](round, request), costly)
+
+    def distance(self, request: Distance, halt: Halt) -> dict[str, Any]:
+        return self._database.distance(request, halt)
+
+    def close(self) -> None:
+        self._opened.close()

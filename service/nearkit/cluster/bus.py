@@ -1,0 +1,120 @@
+"""The other nodes, for threads: NATS runs on an event loop of its own."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import uvloop
+from nats.aio.msg import Msg
+
+from nearkit.cluster import calls, codec
+from nearkit.cluster.answering import Answerer
+from nearkit.cluster.asking import Answer, Asker
+from nearkit.cluster.calls import Call
+from nearkit.cluster.link import Link
+from nearkit.cluster.options import ClusterOptions
+from nearkit.cluster.replica import Replica
+
+T = TypeVar("T")
+PROTOCOL = 1
+_BEAT_SECONDS = 1.0
+_SURVEY_SECONDS = 1.0
+
+
+class Bus:
+    """Nodes meet only those on the same database with the same number of shards."""
+
+    def __init__(self, options: ClusterOptions, cluster: str, replica: Replica) -> None:
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="nearkit-bus", daemon=True)
+        self._thread.start()
+        self._replica, self._link = replica, Link(options, f"nearkit.{PROTOCOL}.{cluster}.{replica.shard.of}")
+        self.node, self._release = self._link.node, f"{self._link.prefix}.release"
+        self._asker = Asker(self._link)
+        answer = functools.partial(calls.answer, replica.serve)
+        self._answerer = Answerer(self._link, replica.shard.number, answer)
+        try:
+            self._run(self._start()).result()
+        except BaseException:
+            self._stop_loop()
+            raise
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _start(self) -> None:
+        await self._link.connect()
+        await self._asker.start()
+        await self._answerer.start()
+        await self._link.listen(self._release, self._released)
+        self._heart = asyncio.create_task(self._beat())
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            await self._link.beat()
+            await self._answerer.beat()
+            self._asker.present()
+            self._replica.leases.expire()
+
+    @property
+    def connected(self) -> bool:
+        return self._link.connected
+
+    def join(self) -> None:
+        self._run(self._answerer.join()).result()
+
+    def ask(self, asked: dict[int, Call], nodes: dict[int, str]) -> Future[list[Answer]]:
+        """A call per shard, each tried first on the node given for it. Cancelling stops their work."""
+        packed = {key: codec.pack(call) for key, call in {id(call): call for call in asked.values()}.items()}
+        return self._run(self._gather({shard: packed[id(call)] for shard, call in asked.items()}, nodes))
+
+    async def _gather(self, messages: dict[int, bytes], nodes: dict[int, str]) -> list[Answer]:
+        asks = [self._asker.ask(shard, message, nodes.get(shard)) for shard, message in messages.items()]
+        if len(asks) == 1:
+            return [await asks[0]]
+        tasks = list(map(asyncio.create_task, asks))
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def survey(self, call: Call, but: set[str]) -> list[tuple[int, Answer | None]]:
+        """Ask every other ready node. Gives its shard, and its answer if that came soon."""
+
+        async def ask(node: str, shard: int, message: bytes) -> tuple[int, Answer | None]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SURVEY_SECONDS):
+                    return shard, await self._asker.ask(shard, message, node, only=True)
+            return shard, None
+
+        async def ask_all(message: bytes) -> list[tuple[int, Answer | None]]:
+            present = self._asker.present().items()
+            return await asyncio.gather(*(ask(*place, message) for place in present if place[0] not in but))
+
+        return self._run(ask_all(codec.pack(call))).result()
+
+    def release(self, lease: str) -> None:
+        self._run(self._link.tell(self._release, lease.encode()))
+
+    async def _released(self, order: Msg) -> None:
+        self._replica.leases.release(order.data.decode())
+
+    def close(self) -> None:
+        async def leave() -> None:
+            self._heart.cancel()
+            await self._link.close()
+            await self._answerer.close()
+
+        self._run(leave()).result()
+        self._stop_loop()
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

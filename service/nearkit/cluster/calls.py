@@ -1,0 +1,70 @@
+"""What one node asks of a shard, and what comes back."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nearkit.cluster import codec
+from nearkit.kernels.workers import Halt
+from nearkit.storage.record import Head
+from nearkit_client import errors
+
+log = logging.getLogger(__name__)
+
+_ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
+_ANSWERED, _UNABLE = b"+", b"-"  # a reply's last byte
+
+
+class Call(NamedTuple):
+    name: str
+    head: Head  # the answer must come from this life of the collection, at this seq or a later one
+    lease: str | None  # names the view to answer from, if the replica holds one
+    task: str
+    arguments: dict[str, Any]
+
+
+class Reply(NamedTuple):
+    node: str
+    seq: int
+    result: Any
+
+
+class NoReplica(errors.Unavailable):
+    """Asking again at once would not help."""
+
+
+class Job(Halt):
+    """Work for another node."""
+
+    catching_up = False
+    unheard_beats = 0
+
+
+def answer(serve: Callable[[Call, Job], tuple[int, Any]], message: bytearray, job: Job) -> bytes:
+    """The reply to a packed call. Never raises."""
+    try:
+        name, head, *rest = codec.unpack(message)
+        return codec.pack(serve(Call(name, Head(*head), *rest), job)) + _ANSWERED
+    except (errors.Unavailable, errors.DiskFull) as error:
+        problem, outcome = errors.Unavailable(error.detail), _UNABLE
+    except errors.NearkitError as error:
+        problem, outcome = error, _ANSWERED  # type: ignore[assignment]
+    except MemoryError:
+        problem, outcome = errors.Busy("a node is short of memory; try again with less at a time"), _UNABLE
+    except Exception:
+        log.exception("a call from another node failed")
+        problem, outcome = errors.Unavailable("a node failed; its log has the cause"), _UNABLE
+    return codec.pack({"code": problem.code, "detail": problem.detail}) + outcome
+
+
+def is_unable(message: bytearray) -> bool:
+    """Whether the reply is a failure that another replica might not share."""
+    return message.endswith(_UNABLE)
+
+
+def read_reply(node: str, message: bytearray) -> Reply:
+    """Raises what the replica raised."""
+    reply = codec.unpack(message)
+    if isinstance(reply, dict):
+        raise _ERRORS[reply["code"]](reply["detail"])
+    return Reply(node, *reply)

@@ -1,0 +1,151 @@
+"""A node's connection to NATS, and messages of any size over it. All of it runs on one event loop."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+import struct
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from nearkit.cluster.options import ClusterOptions
+from nearkit_client.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+Listener = Callable[[Msg], Awaitable[None]]
+PATIENCE_BEATS = 15  # counted, not timed, so that a process that was paused gives up on nobody
+_CONNECT_SECONDS = 5
+_PIECE_BYTES = 1 << 20
+_PIECE_SECONDS = 10.0
+_FRAME = struct.Struct("<16sQQ")  # the sender, its key for the further pieces, and the whole size
+
+
+class Lost(Exception):
+    """The rest of a message could not be fetched."""
+
+
+@dataclass
+class _Parked:
+    message: bytes
+    beats: int = 0
+
+
+class Link:
+    """The receiver fetches a long message piece by piece, so that no sender outruns NATS's buffers."""
+
+    def __init__(self, options: ClusterOptions, prefix: str) -> None:
+        self.node, self.prefix = secrets.token_hex(8), prefix
+        self._options, self._client = options, Client()
+        self._listeners: list[tuple[str, str, Listener]] = [(self.of(self.node, "piece"), "", self._give)]
+        self._parked: dict[int, _Parked] = {}
+        self._keys = itertools.count()
+        self._complaint = ""
+
+    def of(self, node: str, topic: str) -> str:
+        return f"{self.prefix}.node.{node}.{topic}"
+
+    def of_shard(self, shard: int | str, topic: str) -> str:
+        return f"{self.prefix}.shard.{shard}.{topic}"
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    async def connect(self) -> None:
+        client = Client()
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await client.connect(
+                    self._options.nats_urls,
+                    name="nearkit",
+                    tls=self._options.nats_tls(),
+                    error_cb=self._complain,
+                    reconnected_cb=self._reconnected,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.2,  # type: ignore[arg-type]
+                    ping_interval=3,
+                    inbox_prefix=f"{self.prefix}.inbox",
+                    **self._options.nats_login(),  # type: ignore[arg-type]
+                )
+        except (OSError, nats.errors.Error) as error:
+            raise Unavailable(f"NATS is not available: {self._complaint or _reason(error)}") from None
+        self._client, self._complaint = client, ""
+        for subject, queue, listener in self._listeners:
+            await client.subscribe(subject, queue, listener)
+
+    async def _complain(self, error: Exception) -> None:
+        if (reason := _reason(error)) != self._complaint:
+            self._complaint = reason
+            log.warning("NATS: %s", reason)
+
+    async def _reconnected(self) -> None:
+        self._complaint = ""
+        log.info("NATS is back")
+
+    async def listen(self, subject: str, listener: Listener, queue: str = "") -> None:
+        self._listeners.append((subject, queue, listener))
+        with suppress(nats.errors.ConnectionClosedError):  # the next connection takes it up
+            await self._client.subscribe(subject, queue, listener)
+
+    async def tell(self, subject: str, payload: bytes, reply: str = "") -> None:
+        """Dropped while NATS is away: callers notice what was lost, and send it again."""
+        if self.connected:
+            await self._client.publish(subject, payload, reply)
+
+    @property
+    def _piece(self) -> int:
+        return min(self._client.max_payload, _PIECE_BYTES) - _FRAME.size
+
+    async def send(self, subject: str, message: bytes, reply: str = "") -> None:
+        key = next(self._keys)
+        if len(message) > self._piece:
+            self._parked[key] = _Parked(message)
+        frame = _FRAME.pack(self.node.encode(), key, len(message))
+        await self.tell(subject, frame + message[: self._piece], reply)
+
+    async def receive(self, first: Msg) -> tuple[str, bytearray]:
+        """The sender and the whole of what it gave to `send`."""
+        sender, key, size = _FRAME.unpack_from(first.data)
+        message, subject = bytearray(first.data[_FRAME.size :]), self.of(sender.decode(), "piece")
+        while len(message) < size:
+            try:
+                piece = await self._client.request(subject, b"%d %d" % (key, len(message)), _PIECE_SECONDS)
+            except nats.errors.Error:
+                raise Lost from None
+            if not piece.data:
+                raise Lost
+            message += piece.data
+        return sender.decode(), message
+
+    async def _give(self, asked: Msg) -> None:
+        key, start = map(int, asked.data.split())
+        piece = b""
+        if parked := self._parked.get(key):
+            piece, parked.beats = parked.message[start : start + self._piece], 0
+            if start + len(piece) == len(parked.message):
+                del self._parked[key]
+        await self.tell(asked.reply, piece)
+
+    async def beat(self) -> None:
+        for key, parked in list(self._parked.items()):
+            parked.beats += 1
+            if parked.beats > PATIENCE_BEATS:
+                del self._parked[key]
+        if self._client.is_closed:  # the library gives up after some of the server's errors
+            with suppress(Unavailable):
+                await self.connect()
+
+    async def close(self) -> None:
+        with suppress(OSError, nats.errors.Error):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._client.close()
+
+
+def _reason(error: Exception) -> str:
+    return str(error).removeprefix("nats: ") or "it does not answer"

@@ -1,0 +1,187 @@
+"""This node's copy of one shard of every collection, kept up with the record."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nearkit.cluster.calls import Call, Job
+from nearkit.cluster.catalog import SharedCatalog
+from nearkit.cluster.leases import Leases
+from nearkit.cluster.tasks import HOLD, SEARCHING, TASKS
+from nearkit.engine.collection import Collection, checked
+from nearkit.engine.database import Database
+from nearkit.kernels.workers import Halt
+from nearkit.models.settings import Settings
+from nearkit.storage.record import Head, missing
+from nearkit_client.errors import CollectionNotFound, NearkitError, Unavailable
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+_ATTEND_SECONDS = 600.0
+_RETRY_SECONDS = 15.0  # opening a damaged collection reads all of it
+
+
+class _Copy(NamedTuple):
+    collection: Collection
+    settings: dict[str, Any]  # as the record held them
+
+    def is_of(self, head: Head) -> bool:
+        store = self.collection.store
+        return store.record.identity == head.identity and self.settings == head.settings and not store.closed
+
+    def has(self, head: Head) -> bool:
+        return self.is_of(head) and self.collection.store.generation.items.view.seq >= head.seq
+
+
+class Replica:
+    """Calls catch it up when they need to. In between it polls, so that no call has far to go."""
+
+    def __init__(self, database: Database, catalog: SharedCatalog, lease_seconds: float) -> None:
+        self.database, self.shard, self._catalog = database, database.shard, catalog
+        self.leases = Leases(lease_seconds)
+        self.started = False  # every collection was loaded and indexed, or found damaged
+        self.in_touch = True  # with the database, at the last poll
+        self._copies: dict[str, _Copy] = {}
+        self._locks: dict[str, threading.Lock] = {}
+        self._retry_at: dict[str, float] = {}
+        self._closing, self._halt = threading.Event(), Halt()
+        self._poller: threading.Thread | None = None
+
+    def can_answer(self, call: Call) -> bool:
+        """Whether it can without reading the record."""
+        copy = self._copies.get(call.name)
+        return copy is not None and copy.has(call.head)
+
+    def serve(self, call: Call, halt: Halt) -> tuple[int, Any]:
+        """The seq of the view that answered, and the result."""
+        halt.check()
+        collection = self._caught_up(call.name, call.head, halt)
+        planner = self.leases.use(call.lease) if call.lease and call.task != HOLD else None
+        last_search = collection.upkeep.last_search
+        planner = planner._replace(halt=halt) if planner else collection.planner(halt)
+        collection.upkeep.last_search = time.monotonic() if call.task in SEARCHING else last_search
+        try:
+            if call.task == HOLD and call.lease:
+                self.leases.hold(call.lease, planner)
+                return planner.view.seq, None
+            return planner.view.seq, TASKS[call.task](collection, planner, **call.arguments)
+        finally:
+            planner.view.unpin()
+
+    def _caught_up(self, name: str, head: Head, halt: Halt) -> Collection:
+        if (copy := self._copies.get(name)) and copy.has(head):
+            return copy.collection
+        job, lock = halt if isinstance(halt, Job) else Job(), self._locks.setdefault(name, threading.Lock())
+        job.catching_up = True
+        while not lock.acquire(timeout=0.05):
+            halt.check()
+        try:
+            if not ((copy := self._copies.get(name)) and copy.is_of(head)):
+                copy = self._copies[name] = self._reopened(name)
+            if copy.collection.store.record.identity != head.identity:
+                raise missing(name)
+            if not copy.has(head):
+                copy.collection.store.follow()
+                copy.collection.upkeep.changed()
+            return copy.collection
+        finally:
+            lock.release()
+            job.catching_up = False
+
+    def _reopened(self, name: str) -> _Copy:
+        """By the record's own head, since a caller's may be older than what this node has seen."""
+        collection = self.database.collection(name)
+        try:
+            stored = collection.store.record.settings()
+        except CollectionNotFound:
+            self.database.discard(collection)
+            collection = self.database.collection(name)
+            stored = collection.store.record.settings()
+        if (settings := checked(Settings.parse(stored))[0]) != collection.settings:
+            collection.adopt(settings)
+        return _Copy(collection, stored)
+
+    def start(self, polled: Callable[[dict[str, Head]], None], started: Callable[[], None]) -> None:
+        self._poller = threading.Thread(
+            target=self._poll, args=(polled, started), name="nearkit-replica", daemon=True
+        )
+        self._poller.start()
+
+    def _poll(self, polled: Callable[[dict[str, Head]], None], started: Callable[[], None]) -> None:
+        attended, pause = time.monotonic(), 0.0
+        while not self._closing.wait(pause):
+            pause, opened = POLL_SECONDS, self.database.opened()  # before the heads, so that none is newer
+            try:
+                heads = self._catalog.heads()
+                if time.monotonic() > attended + _ATTEND_SECONDS:
+                    attended = time.monotonic()
+                    self._catalog.attend()
+            except NearkitError as error:
+                if self.in_touch:
+                    log.warning("%s", error.detail)
+                self.in_touch = False
+                continue
+            self.in_touch = True
+            polled(heads)
+            self._let_go(opened, heads)
+            loaded = all([self._follow(name, head) for name, head in heads.items()])
+            if not self.started and loaded and self.database.ready and self._indexed():
+                started()
+                self.started = True
+
+    def _let_go(self, opened: dict[str, Collection], heads: dict[str, Head]) -> None:
+        for name, collection in opened.items():
+            if name not in heads:
+                self.database.discard(collection)
+        for known in (self._copies, self._locks, self._retry_at):
+            for name in known.keys() - heads.keys() - self.database.opened().keys():
+                known.pop(name, None)
+
+    def _follow(self, name: str, head: Head) -> bool:
+        """False if it is worth trying again before this node is called ready."""
+        copy = self._copies.get(name)
+        if (copy and copy.has(head)) or time.monotonic() < self._retry_at.get(name, 0.0):
+            return True
+
+        def follow() -> dict[str, int]:
+            self._halt.check()
+            self._caught_up(name, head, self._halt)
+            return {}
+
+        try:
+            # As a write, so that indexing waits for the end of a bulk load as it does on one machine.
+            copy.collection.upkeep.write(follow) if copy else follow()
+        except CollectionNotFound:
+            pass
+        except Exception as error:
+            if self._closing.is_set() or not self._reaches_database():
+                return False
+            log.error("%s can't be followed: %s", name, error, exc_info=not isinstance(error, NearkitError))
+            self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
+        return True
+
+    def _reaches_database(self) -> bool:
+        try:
+            self._catalog.names()
+        except NearkitError:
+            return False
+        return True
+
+    def _indexed(self) -> bool:
+        """Whether each collection has its index. A tail of new items is no reason to wait."""
+        indexed = True
+        for collection in self.database.opened().values():
+            upkeep, generation = collection.upkeep, collection.store.generation
+            if generation.items.view.live and upkeep.wanted(generation) != generation.indexes.choice:
+                upkeep.hurry()
+                indexed &= bool(upkeep.errors)
+        return indexed
+
+    def stop(self) -> None:
+        self._halt.stop(Unavailable("this node is stopping"))
+        self._closing.set()
+        if self._poller:
+            self._poller.join()
