@@ -33,7 +33,8 @@ def eventually(condition, what="the condition"):
 def clean_environment(**variables):
     """This process's, less the variables that would set a flag or a key."""
     flags = re.compile(
-        r"NEARKIT_(.*KEY.*|DATA|HOST|PORT|THREADS|TIMEOUT|ALLOWED_HOST|CORS_ORIGIN|TLS_.*|LOG_.*)"
+        r"NEARKIT_(.*KEY.*|DATA|HOST|PORT|THREADS|TIMEOUT|ALLOWED_HOST|CORS_ORIGIN|TLS_.*|LOG_.*"
+        r"|DATABASE.*|NATS.*|SHARDS?)"
     )
     return {name: value for name, value in os.environ.items() if not flags.fullmatch(name)} | variables
 
