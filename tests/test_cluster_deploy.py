@@ -97,14 +97,14 @@ def kubectl(tmp_path):
 
     with ExitStack() as stack:
         stack.enter_context(running(
-            etcd, f"--data-dir={tmp_path}/etcd", f"--listen-client-urls={store}", f"--listen-peer-urls={peers}",
+            etcd, f"--data-dir={tmp_path}/etcd", f"--listen-client-urls={store}", "--unsafe-no-fsync",
             f"--advertise-client-urls={store}", f"--initial-advertise-peer-urls={peers}",
-            f"--initial-cluster=default={peers}", "--unsafe-no-fsync", env={},
+            f"--initial-cluster=default={peers}", f"--listen-peer-urls={peers}", env={},
         ))  # fmt: skip
         api = stack.enter_context(running(
             server, f"--etcd-servers={store}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
             f"--secure-port={port}", "--endpoint-reconciler-type=none", f"--cert-dir={tmp_path}",
-            f"--token-auth-file={tmp_path}/tokens", "--anonymous-auth=false", "--authorization-mode=AlwaysAllow",
+            f"--token-auth-file={tmp_path}/tokens", "--anonymous-auth=false",
             f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}",
             "--service-account-issuer=nearkit-tests", "--service-cluster-ip-range=10.0.0.0/24", env={},
         ))  # fmt: skip
