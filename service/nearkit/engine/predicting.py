@@ -1,5 +1,6 @@
 """`predict`: a payload field's value at a point."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nearkit.engine.planner import Planner
@@ -11,19 +12,34 @@ from nearkit.models.geometry import Predict
 from nearkit.models.requests import Search
 from nearkit.models.settings import DEFAULT_RECALL, Settings
 from nearkit.spaces.space import Space
+from nearkit_client.answers import Answers
 from nearkit_client.errors import Invalid
 
 
 def predict(planner: Planner, space: Space, request: Predict, settings: Settings) -> dict[str, Any]:
-    view, field = planner.view, request.field
-    matching = view.select(condition_of(request.filter)).matching
+    return predict_by(
+        lambda condition: planner.view.select(condition_of(condition)).matching,
+        lambda asked: search(planner, space, asked, settings.recall or DEFAULT_RECALL),
+        space,
+        request,
+    )
+
+
+def predict_by(
+    count: Callable[[dict[str, Any] | None], int],
+    find: Callable[[Search], Answers],
+    space: Space,
+    request: Predict,
+) -> dict[str, Any]:
+    """It takes only counts and a search, so the items may be spread over shards."""
+    field, matching = request.field, count(request.filter)
     has_field = {field: {"$ne": None}}
     both = {"$and": [request.filter, has_field]} if request.filter else has_field
-    if matching and not view.select(condition_of(both)).matching:
+    if matching and not count(both):
         which = "matching item" if request.filter else "item"
         raise Invalid(f"field: no {which} has a value at {field!a:.80}; check the spelling")
     asked = {name: getattr(request, name) for name in ("query", "id", "k", "exact", "recall")}
-    answers = search(planner, space, Search(**asked, filter=both), settings.recall or DEFAULT_RECALL)
+    answers = find(Search(**asked, filter=both))
     reply = {"exact": bool(answers.exact[0]), "neighbors": []}
     if not len(answers.ids):
         return {"value": None, "kind": request.kind} | reply
