@@ -3,6 +3,7 @@
 import math
 import time
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pynndescent import NNDescent
@@ -42,7 +43,7 @@ def profile_cost(quick: bool) -> Table:
     table = Table("`profile` on `sift`", ["items", "load s", "profile s", "profile / load"])
     base = dataset("sift")["base"][: 100_000 if quick else None]
     with loaded(base, metric="l2", dim=base.shape[1]) as (collection, _, load):
-        cost = seconds(collection.profile, rounds=1)
+        cost = seconds(collection.profile)
     table.add(len(base), load, cost, against(cost / load, most=0.05))
     return table
 
@@ -74,8 +75,8 @@ def neighbor_graph(quick: bool) -> Table:
     return table
 
 
-def net_row(name: str, collection: object, **rule: float) -> list[object]:
-    cells: list[object] = [name, collection.count(), ", ".join(f"{k} {v:,}" for k, v in rule.items())]
+def net_row(name: str, collection: Any, **rule: float) -> list[Any]:
+    cells: list[Any] = [name, collection.count(), ", ".join(f"{k} {v:,}" for k, v in rule.items())]
     collection.net(100, method="kmeans++")  # loads the kernels
     for method in METHODS:
         cells.append(seconds(partial(collection.net, method=method, **rule), rounds=1))

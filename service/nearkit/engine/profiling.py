@@ -20,6 +20,11 @@ _SAMPLED_PER_SEARCH, _LEAST_SEARCHES = 8, 16
 _FIGURES = ("mean_distance", "std_distance", "median_nearest", "concentration")
 
 
+def _pairs(table: np.ndarray) -> np.ndarray:
+    """All but the diagonal, without a copy."""
+    return table.reshape(-1)[1:].reshape(len(table) - 1, -1)[:, :-1]
+
+
 def _histogram(distances: np.ndarray, nearest: np.ndarray, bins: int) -> dict[str, Any]:
     low, high = min(distances.min(), nearest.min()), max(distances.max(), nearest.max())
     if abs(high) + abs(low) < 1e12 and not (distances[:100] % 1).any() and not (distances % 1).any():
@@ -75,19 +80,21 @@ def profile(planner: Planner, space: Space, request: Profile, settings: Settings
     if len(sample) < 2:
         return reply
 
-    table, apart = sites.table(sample), ~np.eye(len(sample), dtype=bool)
+    table = sites.table(sample)
     if len(sample) == len(sites):
-        nearest = table.min(axis=1, where=apart, initial=np.inf)
+        nearest = table.min(axis=1, where=~np.eye(len(table), dtype=bool), initial=np.inf)
     else:  # the nearest in the sample would be too far
         searched = sites.slots[sample[: max(_LEAST_SEARCHES, len(sample) // _SAMPLED_PER_SEARCH)]]
         nearest = nearest_others(planner, selection, searched, 1, Demand()).distances[:, 0]
-    distances, lengths = table[apart], sites.length_table(table)
-    mean, spread = float((pairs := lengths[apart]).mean()), float(pairs.std())
-    return reply | {
-        "mean_distance": float(distances.mean()),
-        "std_distance": float(distances.std()),
+    reply |= {
+        "mean_distance": float(_pairs(table).mean()),
+        "std_distance": float(_pairs(table).std()),
         "median_nearest": float(np.median(nearest)),
+        "histogram": _histogram(_pairs(table).ravel(), nearest, request.bins),
+    }
+    floor, lengths = sites.copy_length(table), sites.length_table(table)
+    mean, spread = float(_pairs(lengths).mean()), float(_pairs(lengths).std())
+    return reply | {
         "concentration": (mean / spread) ** 2 / 2 if spread > 1e-9 * mean else None,
-        "histogram": _histogram(distances, nearest, request.bins),
-        "dimension": dimensions(lengths, sites.copy_length(table), halt),
+        "dimension": dimensions(lengths, floor, halt),
     }

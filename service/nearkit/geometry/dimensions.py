@@ -105,8 +105,12 @@ def _doubling(table: np.ndarray) -> float:
     for site, share in itertools.product(range(min(n, _BALLS)), (4, 12)):
         nearest = np.argsort(table[site], kind="stable")
         radius = table[site, nearest[max(4, n // share)]]
-        covers = _farthest_first(table, nearest[table[site, nearest] <= radius])
-        counts.append(next(size for size, (_, gaps) in enumerate(covers, 1) if gaps.max() <= radius / 2))
+        ball = nearest[table[site, nearest] <= radius]
+        # At high dimension most sites need a ball of their own, and are counted at once.
+        alone = np.count_nonzero((table[ball] <= radius / 2)[:, ball], axis=1) == 1
+        alone[0] = False
+        covers = enumerate(_farthest_first(table, ball[~alone]), 1 + alone.sum())
+        counts.append(next(size for size, (_, gaps) in covers if gaps.max() <= radius / 2))
     return float(np.log2(counts).mean())
 
 

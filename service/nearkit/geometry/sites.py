@@ -87,9 +87,12 @@ class Sites:
         return table
 
     def length_table(self, table: np.ndarray) -> np.ndarray:
-        """Symmetric, and 0 on the diagonal. Under `dot` these are the Euclidean distances."""
+        """Symmetric, and 0 on the diagonal. Under `dot` these are the Euclidean distances.
+
+        The table may be used up.
+        """
         if self._symmetric:
-            lengths = self.lengths(table, 0.0)
+            lengths = np.sqrt(np.multiply(table, 2, out=table), out=table) if self._squared else table
         else:
             own = table.diagonal()
             lengths = self.lengths((table + table.T) / 2, (own + own[:, None]) / 2)
