@@ -375,3 +375,14 @@ def test_the_async_client_encodes_off_the_loop_but_runs_the_callers_code_on_it(s
     monkeypatch.setattr(splitting, "encode_request", encode)
     asyncio.run(use())
     assert callers == {threading.current_thread()} and encoders and callers.isdisjoint(encoders)
+
+
+def test_an_empty_array_of_any_type_is_the_empty_set(db):
+    tags = new(db, metric="jaccard")
+    tags.upsert([1, 2], [np.array([]), ["a"]])
+    assert [(hit.id, hit.distance) for hit in tags.search(np.array([]))] == [(1, 0), (2, 1)]
+
+
+def test_a_database_is_not_a_sequence(db):
+    with pytest.raises(TypeError, match="not iterable"):
+        list(db)

@@ -141,7 +141,7 @@ def test_an_empty_key_file_does_not_open_the_server(tmp_path, monkeypatch):
 def test_a_server_that_cannot_start_says_why(keyless, tmp_path):
     causes = {
         "in use by another": ["--data", keyless.data],
-        "can't listen": ["--port", str(keyless.port)],
+        "stop what is using it": ["--port", str(keyless.port)],
         "--metrics-module absent: No module": ["--metrics-module", "absent"],
     }
     for why, flags in causes.items():

@@ -33,6 +33,7 @@ class Settings(SpaceSettings, total=False):
 class DatabaseMethods(Generic[C]):
     _collection: ClassVar[Callable[..., Any]]
     _http: ClassVar[Callable[..., Transport]]
+    __iter__ = None  # or Python would ask for db[0], db[1] and so on
 
     def __init__(
         self,

@@ -48,7 +48,7 @@ def _write_value(value: Any, numeric: bool, pieces: list[bytes]) -> None:
     kinds = set(map(type, value)) if isinstance(value, list) else set()
     if kinds == {float} and len(value) >= _SHORTEST_PACKED:
         value = np.array(value)
-    elif isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+    elif isinstance(value, np.ndarray) and (value.dtype.kind in "iu" or value.shape == (0,)):
         if numeric and value.size:
             fits = max(-int(value.min()), int(value.max())) <= 2**24
             value = value.astype(np.float32 if fits else np.float64)

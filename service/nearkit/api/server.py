@@ -1,6 +1,7 @@
 """Serving a backend until SIGTERM or SIGINT."""
 
 import asyncio
+import errno
 import gc
 import os
 import resource
@@ -37,9 +38,11 @@ def _listen(options: Options) -> socket.socket:
         )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise Unavailable(
-            f"can't listen on {host} port {options.port}: {reason}; choose another --host or --port"
-        ) from None
+        in_use = error.errno == errno.EADDRINUSE
+        cure = (
+            "stop what is using it, or choose another --port" if in_use else "choose another --host or --port"
+        )
+        raise Unavailable(f"can't listen on {host} port {options.port}: {reason}; {cure}") from None
 
 
 def _address(listener: socket.socket, options: Options) -> str:

@@ -32,7 +32,7 @@ def require_one_query(query: str | None, id: str | None) -> None:
 
 
 def distance_text(distance: float) -> str:
-    return f"{distance:,.0f}" if abs(distance) >= 1e5 else f"{distance:.6g}"
+    return f"{distance:,.0f}" if abs(distance) >= 1e5 else f"{distance:,.6g}"
 
 
 def read_query(text: str, info: dict[str, Any]) -> Any:
