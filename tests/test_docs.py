@@ -83,6 +83,14 @@ def test_the_links_of_a_page_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_to_headings_find_them(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", BLOCK.sub("", page.read_text("utf-8"))):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
+
+
 EXAMPLES = {
     "near_duplicates": ["a and c", "b and e"],
     "nearby_places": ["Trocadéro\n", "Nearest museum: Musée d'Orsay"],
