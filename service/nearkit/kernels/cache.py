@@ -84,6 +84,14 @@ class _Implementation(caching.CompileResultCacheImpl):
 class KernelCache(caching.FunctionCache):
     _impl_class = _Implementation
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # a power cut can leave an empty file, and unpickling may raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # a full or read-only disk costs only another compile
+        with suppress(Exception):  # a full, read-only or damaged cache costs only another compile
             super().save_overload(sig, data)

@@ -1,5 +1,6 @@
 """Running serial kernels on several cores, and stopping them."""
 
+import copy
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -21,7 +22,7 @@ class Halt:
 
     def check(self) -> None:
         if self.reason is not None:
-            raise self.reason
+            raise copy.copy(self.reason)  # its own traceback would keep the work's memory in a cycle
 
 
 def available_cores() -> int:
