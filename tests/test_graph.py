@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -142,6 +143,26 @@ def test_drift_outdates_the_codes_and_growth_alone_does_not(drift):
     assert not graph_over(points, steps=[3000, 3500, 4000])[0].outdated
     points[3000:] = drift(points[3000:])
     assert graph_over(points, steps=[3000, 3500, 4000])[0].outdated
+
+
+def test_fitting_very_long_vectors_takes_memory_in_proportion_to_them():
+    points = clustered(np.random.default_rng(10), 120, 65_536)
+    graph_over(points[:, :64])  # so that compiling is not counted
+    tracemalloc.start()
+    graph, values = graph_over(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 * points.nbytes
+    assert graph.info()["codes"] and recall_of(graph, values, points, points[:10]) > 0.95
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_codes_fit_the_tiniest_numbers():
+    space = space_of("l2", dim=64, dtype="float64")
+    values = encode(space, clustered(np.random.default_rng(11), 300).astype(float) * 1e-312)
+    graph = new_index("hnsw", space)
+    graph.extend(values, everything(values), BUILD)
+    assert graph.info()["codes"] and np.isfinite(graph.arrays()["basis"]).all()
 
 
 CHECKED = (

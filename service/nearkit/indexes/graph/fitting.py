@@ -39,7 +39,8 @@ def _placement(coding: int, dim: int, values: Blobs, sample: Blobs, dtype: np.dt
     placement = Placement(coding, longest, np.zeros(dim + 1), 1 / max(size, 1e-300))
     center = placed(placement, sample).mean(axis=0, dtype=np.float64) / placement.scale
     placement = placement._replace(center=center)
-    return placement._replace(scale=placement.scale / (float(placed(placement, sample).std()) or 1.0))
+    spread = float(placed(placement, sample).std()) or 1.0
+    return placement._replace(scale=min(placement.scale / spread, 1e300))
 
 
 def _principal_axes(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -47,9 +48,8 @@ def _principal_axes(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if points.shape[1] <= 1.5 * LONGEST_CODE:
         return np.linalg.eigh(points.T @ points)[1][:, ::-1][:, :LONGEST_CODE]
     # A randomized range finder (Halko et al.) spares the full covariance of very long vectors.
-    span = np.linalg.qr(
-        points.T @ (points @ rng.standard_normal((points.shape[1], LONGEST_CODE), np.float32))
-    )[0]
+    directions = rng.standard_normal((points.shape[1], min(LONGEST_CODE, len(points))), np.float32)
+    span = np.linalg.qr(points.T @ (points @ directions))[0]
     return span @ _principal_axes(points @ span, rng)
 
 
@@ -97,19 +97,17 @@ def _fit_codes(coding: int, dim: int, dtype: np.dtype, values: Blobs, build: Bui
     queries = sample.span(0, _QUERIES)
     placed_queries = placed(placement, queries, is_query=True)
     near = _neighbors(placement, values, placed_queries, build)
-    neighbors = values.take(near.ravel())
-    true = np.square(placed(placement, neighbors).reshape(*near.shape, -1) - placed_queries[:, None]).sum(
-        axis=2
-    )
+    true = np.empty(near.shape, np.float32)
+    for q, query in enumerate(placed_queries):
+        true[q] = np.square(placed(placement, values.take(near[q])) - query).sum(axis=1)
     others = np.argsort(true, axis=1)[:, 1:]  # the nearest is the query itself, or as good as
     true = np.take_along_axis(true, others, axis=1)
     telling = np.flatnonzero((true[:, 0] > 0) & (true[:, -1] > true[:, _HITS - 1]))  # copies have no order
     if len(telling) >= _QUERIES // 8:
-        queries, others, true = queries.take(telling), others[telling], true[telling]
-        neighbors = values.take(near[telling].ravel())
+        queries, near, others, true = queries.take(telling), near[telling], others[telling], true[telling]
 
     best = None
-    for shapes in _shapes(dim):
+    for shapes in _shapes(min(dim, axes.shape[1])):
         for kind, size in shapes:
             build.halt.check()
             used = min(size, axes.shape[1])
@@ -121,15 +119,21 @@ def _fit_codes(coding: int, dim: int, dtype: np.dtype, values: Blobs, build: Bui
                     spread, _SPREADS[kind] * placement.longest * placement.scale / np.sqrt(size) * 0.8
                 )
             coder = Coder(kind, placement, basis * np.float32(64 / (spread or 1.0)))
-            fit = _judged(coder, queries, neighbors, others, true)
+            fit = _judged(coder, queries, _codes_of(coder, values, near.ravel()), others, true)
             best = fit if best is None or fit.kept > best.kept else best
         if best and best.kept >= _ENOUGH:
             break
     return best if best and best.kept >= _USABLE else None
 
 
-def _judged(coder: Coder, queries: Blobs, neighbors: Blobs, others: np.ndarray, true: np.ndarray) -> Fit:
-    codes = coder.items(neighbors)
+def _codes_of(coder: Coder, values: Blobs, slots: np.ndarray) -> np.ndarray:
+    """A few at a time, and each once: copies of very long vectors would outweigh the collection."""
+    distinct, places = np.unique(slots, return_inverse=True)
+    parts = np.array_split(distinct, 1 + len(distinct) * values.width // _SAMPLE_NUMBERS)
+    return np.concatenate([coder.items(values.take(part)) for part in parts])[places]
+
+
+def _judged(coder: Coder, queries: Blobs, codes: np.ndarray, others: np.ndarray, true: np.ndarray) -> Fit:
     if coder.kind == NIBBLES:
         codes = np.hstack([codes << 3 & 0x78, codes >> 1 & 0x78])
     gaps = codes.reshape(len(true), -1, coder.size).astype(np.float32) - coder.queries(queries)[:, None]
