@@ -1,7 +1,7 @@
 """Reading items from a view: `get`, `scroll` and `count`, and what a reply includes of an item."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from nearkit import limits
 from nearkit.engine.view import View
 from nearkit.filters.language import Filter, parse
-from nearkit.filters.payloads import load_payload, project
+from nearkit.filters.payloads import load_payload, project, value_at
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import I32
+from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Count, Get, Scroll
 from nearkit.spaces.space import Space
 from nearkit.storage.id_order import IdOrder
@@ -54,6 +55,25 @@ def check_size(blobs: Blobs, which: np.ndarray, longest: int, what: str) -> None
         )
 
 
+def _each_payload(view: View, versions: np.ndarray, halt: Halt | None) -> Iterator[bytes]:
+    for version in versions.tolist():
+        if halt:
+            halt.check()
+        yield view.payloads.at(version).tobytes()
+
+
+def groups_of(view: View, slots: np.ndarray, path: str, halt: Halt) -> list[Any]:
+    """Each slot's value at the path. An item that many queries hit is read once."""
+    distinct, places = np.unique(view.versions_of(slots), return_inverse=True)
+    groups = [value_at(load_payload(payload), path) for payload in _each_payload(view, distinct, halt)]
+    if np.array([len(str(group)) for group in groups])[places].sum() > limits.REPLY_BYTES:
+        raise TooLarge(
+            f"group_by: the hits' groups are over the limit of {limits.REPLY_BYTES >> 20} MiB per reply; "
+            "send fewer queries, or group by a shorter field"
+        )
+    return [groups[place] for place in places.tolist()]
+
+
 class Included(NamedTuple):
     payload: bool
     paths: tuple[str, ...]  # if only parts of the payload are
@@ -70,7 +90,7 @@ class Included(NamedTuple):
             whole or bool(paths), () if whole else paths, "value" in include, "witness" in include
         )
 
-    def payloads(self, view: View, slots: np.ndarray) -> Sequence[bytes] | None:
+    def payloads(self, view: View, slots: np.ndarray, halt: Halt | None = None) -> Sequence[bytes] | None:
         if not self.payload:
             return None
         if not view.payloads.start(view.payloads.length):
@@ -79,9 +99,7 @@ class Included(NamedTuple):
         if self.paths:
             paths = list(self.paths)
             distinct, places = np.unique(versions, return_inverse=True)
-            projected = Blobs.of(
-                [project(view.payloads.at(version).tobytes(), paths) for version in distinct]
-            )
+            projected = Blobs.of([project(payload, paths) for payload in _each_payload(view, distinct, halt)])
             check_size(projected, places, limits.PAYLOAD_BYTES, "payloads")
             return _Texts(projected.take(places))
         check_size(view.payloads, versions, limits.PAYLOAD_BYTES, "payloads")

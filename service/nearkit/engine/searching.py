@@ -9,9 +9,8 @@ from nearkit import limits
 from nearkit.engine.execution import Found, Question, chunk_size
 from nearkit.engine.grouping import Grouping, fill_groups, spread_out
 from nearkit.engine.planner import Demand, Planner
-from nearkit.engine.reading import Included, condition_of, slots_of
+from nearkit.engine.reading import Included, condition_of, groups_of, slots_of
 from nearkit.engine.view import View
-from nearkit.filters.payloads import load_payload, value_at
 from nearkit.indexes.flat import Flat
 from nearkit.kernels.blobs import Blobs
 from nearkit.models.requests import Search, SearchBatch, SearchOptions
@@ -103,7 +102,7 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
         distances=hits.distances,
         exact=(hits.scanned | main.exact) & (not request.epsilon),
         truncated=hits.truncated,
-        payloads=included.payloads(view, hits.slots),
+        payloads=included.payloads(view, hits.slots, planner.halt),
         values=included.values(space, view, hits.slots),
     )
     np.add.accumulate(hits.sizes, out=answers.offsets[1:])
@@ -111,10 +110,9 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
         answers.witnesses = []
         for q, slot in zip(np.repeat(np.arange(queries.length), hits.sizes), hits.slots, strict=True):
             planner.halt.check()
-            answers.witnesses.append(space.witness(queries.at(q), view.values.at(slot)))
+            answers.witnesses.append(space.witness(queries.at(int(q)), view.values.at(slot)))
     if request.group_by:
-        payloads = view.payloads_of(hits.slots).tolist()
-        answers.groups = [value_at(load_payload(payload), request.group_by) for payload in payloads]
+        answers.groups = groups_of(view, hits.slots, request.group_by, planner.halt)
     if request.explain:
         took_ms = (time.perf_counter() - started) * 1000 / max(1, queries.length)
         answers.explain = _explained(hits, main.name, None if request.epsilon else expected, answers, took_ms)
@@ -138,9 +136,10 @@ def _joined(parts: list[Hits]) -> Hits:
     if not parts:
         none = np.empty(0, np.int64)
         return Hits(np.empty(0, np.int32), np.empty(0), none, None, none, np.empty(0, bool))
-    return Hits(
-        *(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True))
-    )  # type: ignore[arg-type]
+    columns: list[Any] = [
+        None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)
+    ]
+    return Hits(*columns)
 
 
 def _ranked(planner: Planner, found: Found, own: np.ndarray | None, request: SearchOptions) -> Hits:
