@@ -5,6 +5,7 @@ import pytest
 
 import nearkit
 from nearkit.engine.recall import RUNGS, Curve, Trial, effort_at
+from nearkit.indexes.graph import Graph
 from tests.servers import eventually
 
 DIM, ITEMS = 96, 40_000
@@ -120,6 +121,25 @@ def test_a_radius_that_holds_thousands(collection):
         results = collection.search_batch(queries, radius=radius, recall=0.95)
         inside = np.minimum((true <= radius).sum(axis=1), 10_000)
         assert np.mean([len(ids) / n for ids, n in zip(results.ids, inside, strict=True) if n]) >= 0.94
+
+
+def test_a_small_radius_is_served_by_the_graph_whatever_the_cap_on_hits(collection):
+    queries = embeddings(9, 1000)
+    true = true_distances(queries, embeddings(1, ITEMS))
+    radius = float(np.median(np.partition(true, 5, axis=1)[:, 5]))
+    results = collection.search_batch(queries, radius=radius, recall=0.9)
+    inside = (true <= radius).sum(axis=1)
+    assert np.mean([len(ids) / n for ids, n in zip(results.ids, inside, strict=True) if n]) >= 0.88
+    assert by_graph(results) > 0.5
+
+
+def test_no_walk_is_tried_that_would_cover_the_whole_graph(collection, monkeypatch):
+    queries = embeddings(9, 130)
+    assert collection.search(queries[0], effort=100_000, explain=True).explain["plan"] == "flat"
+    walks = []
+    monkeypatch.setattr(Graph, "search", lambda *arguments: walks.append(arguments))
+    assert not by_graph(collection.search_batch(queries, 100, filter={"n": {"$lt": 600}}))
+    assert not walks
 
 
 def test_dot_with_norms_spread_over_four_decades(db):

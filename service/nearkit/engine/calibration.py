@@ -79,7 +79,8 @@ def calibrate(
         missed = _missed(found, reaches[climbing], sizes[climbing], own)
         misses[climbing, rung:] = missed[:, None]
         climbing = climbing[(missed > 0) | (climbing < _TIMED)]
-        if misses[:, rung].mean() <= (1 - curve.strictest) / 20 or (rung > 3 and seconds > 3 * scan_seconds):
+        hopeless = seconds > (3 if rung > 3 else 30) * scan_seconds
+        if misses[:, rung].mean() <= (1 - curve.strictest) / 20 or hopeless:
             break
     curve.scan_seconds = min(curve.scan_seconds * 1.05 or np.inf, scan_seconds)
     nearest = true.distances[telling, min(own, true.distances.shape[1] - 1)]

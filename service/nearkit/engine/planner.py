@@ -19,6 +19,7 @@ from nearkit.kernels.workers import Halt, Workers
 from nearkit.storage.id_order import IdOrder
 
 _FEW = 512  # a scan of this many items beats any index
+_FEW_WITHIN_RADIUS = 10  # with a radius, k is only a cap, and says nothing of the effort needed
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _RACE_QUERIES = 8
@@ -127,7 +128,10 @@ class Planner(NamedTuple):
         curve = curves.by_kind.get(kind)
         if fresh or curve is None or curve.stale(self.view.turnover):
             k = _rounded_up(question.k)
-            curve = Curve(k, question.by_id, main.least_effort(k), self.view.turnover, self.view.live)
+            least = main.least_effort(k if question.radius == np.inf else min(k, _FEW_WITHIN_RADIUS))
+            if not main.worth_trying(least, question.selection.matching):
+                return self.scan(queries, question)
+            curve = Curve(k, question.by_id, least, self.view.turnover, self.view.live)
             curves.restart(kind, curve)
         curve.strictest = max(curve.strictest, target)
         if not curve.warm and n >= 4 * WARM:

@@ -83,9 +83,10 @@ class Curve:
         return missed.mean() - 4 * math.sqrt(max(missed.var(), allowed) / len(missed)) > 1.2 * allowed
 
     def add(self, trial: Trial, tried: int) -> None:
+        earlier = self.trial  # which searches go on reading meanwhile
         if self._refuted_by(trial):
-            self.trial, self.tried = NO_TRIAL, 0
-        merged = Trial(*(np.concatenate(pair)[-WINDOW:] for pair in zip(self.trial, trial, strict=True)))
+            earlier, self.tried = NO_TRIAL, 0
+        merged = Trial(*(np.concatenate(pair)[-WINDOW:] for pair in zip(earlier, trial, strict=True)))
         if len(merged.signs):
             # A few far queries among many near ones don't make the curve speak for their like.
             middle, high, highest = np.quantile(merged.signs[:, 0], [0.5, 0.9, 1]).tolist()

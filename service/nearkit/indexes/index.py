@@ -93,6 +93,10 @@ class Index(ABC):
         """The smallest effort worth trying for k hits. Recall rises with effort from there."""
         return 1
 
+    def worth_trying(self, effort: int, matching: int) -> bool:
+        """False where this effort plainly costs more than a scan of the matching items."""
+        return True
+
     def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
         """A new index over `values`, whose slot i was kept[i], if that beats building afresh.
 

@@ -25,6 +25,8 @@ from nearkit.spaces.vectors import VectorSpace
 _ENCODED_AT_ONCE = 4096
 _RADIUS_HITS = 8  # what a first walk allows for, before it is known how many a radius holds
 _SCANNED_PER_EXPANSION = 40  # about what expanding a node costs, in items scanned
+_LEAST_SCANNED_PER_EXPANSION = 4
+_LARGEST_POOL = 1 << 15  # keeping a pool in order takes time with the square of its size
 
 
 @dataclass
@@ -131,6 +133,9 @@ class Graph(Index):
     def least_effort(self, k: int) -> int:
         return max(2, k // 3)
 
+    def worth_trying(self, effort: int, matching: int) -> bool:
+        return effort * self.count / matching <= 64 + matching / _LEAST_SCANNED_PER_EXPANSION
+
     def search(self, task: Task, effort: int) -> None:
         web, scratches = self._state
         if self._coder:
@@ -142,8 +147,7 @@ class Graph(Index):
         scale = max(1.0, task.limit / task.matching)
         rule = rescoring(k, effort, min(task.matching, max(k, effort)), self._wear.noise)
         which, (scratch, keys) = np.arange(queries.length, dtype=np.int32), scratches.borrow()
-        while True:
-            beam = beam_for(k, effort, scale, task.limit)
+        while (beam := beam_for(k, effort, scale, task.limit)).size <= _LARGEST_POOL:
             narrow = answer(web, task, queries, which, beam, rule, scratch, pools_in(keys, beam))
             if not narrow:
                 break
@@ -151,6 +155,8 @@ class Graph(Index):
             if effort * scale > 64 + task.matching / _SCANNED_PER_EXPANSION:
                 task.declined[which] = 1
                 break
+        else:
+            task.declined[which] = 1
         scratches.give_back((scratch, keys))
 
     def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
@@ -209,10 +215,8 @@ class Graph(Index):
             )
         self.count, self._wear = len(arrays["links"]), Wear(*arrays["wear"].tolist())
         self._longest = values.longest()
-        web = self._blank(values, 0)._replace(
-            **{name: arrays[name] for name in Web._fields if name in arrays}
-        )
-        self._state = web, Scratches(self.count)
+        saved: dict[str, Any] = {name: arrays[name] for name in Web._fields if name in arrays}
+        self._state = self._blank(values, 0)._replace(**saved), Scratches(self.count)
 
     def check(self, values: Blobs, alive: U8) -> None:
         web = self._state[0]
