@@ -21,7 +21,7 @@ class Blobs(NamedTuple):
     length: int
 
     @staticmethod
-    def of(parts: Sequence[bytes], width: int = 0) -> "Blobs":
+    def of(parts: Sequence[bytes | memoryview], width: int = 0) -> "Blobs":
         data = np.frombuffer(bytearray().join(parts), np.uint8)
         if width:
             return Blobs(data, NO_OFFSETS, width, len(parts))

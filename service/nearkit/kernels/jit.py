@@ -81,10 +81,10 @@ class Callback:
         self.function = function
 
     @functools.cached_property
-    def _compiled(self) -> CFunc:
+    def _compiled(self) -> Any:
         signature = _signature(self.function)
         options = {**_OPTIONS, "fastmath": _FAST}
-        compiled = CFunc(self.function, (signature.args, signature.return_type), {}, options, Pipeline)
+        compiled: Any = CFunc(self.function, (signature.args, signature.return_type), {}, options, Pipeline)
         compiled._cache = KernelCache(self.function)
         compiled.compile()
         _KEPT.append(compiled)

@@ -12,7 +12,11 @@ from nearkit.kernels.jit import F32, F64, inlined, kernel
 from nearkit.spaces.space import Label
 from nearkit_client.errors import Invalid
 
-_PACKED_TYPES = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8"), "bits": np.dtype(np.uint8)}
+_PACKED_TYPES: dict[str, np.dtype] = {
+    "float32": np.dtype("<f4"),
+    "float64": np.dtype("<f8"),
+    "bits": np.dtype("u1"),
+}
 
 
 def unpack(packed: dict[str, Any], where: str) -> np.ndarray:

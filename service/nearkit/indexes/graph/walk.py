@@ -106,7 +106,7 @@ def _enter(web: Web, probe: int, lane: I64, trail_at: int, space: int) -> None:
         tops[count] = web.entries[0, count]
         count += 1
     score(web, probe, lane[_QUERY], trail_at, count, np.inf, space)
-    distances, best = array_at(space, count, np.int32), np.int64(1) << 62
+    distances, best = array_at(space, count, np.int32), 1 << 62
     for i in range(count):
         best = min(best, key_of(distances[i], i))
     lane[_ROW], lane[_ROW_SIZE] = row_address(web.entries, 1 + node_of(best)), web.entries.shape[1]
