@@ -15,7 +15,7 @@ from tests.servers import Server, process_memory
 
 RECALL = 0.95
 SHARDS = (1, 2, 4)
-_SMALL = 2_100  # per shard: enough for each kernel to be loaded
+_SMALL = 2_100  # items: enough for each kernel to be loaded
 
 
 class Figures(NamedTuple):
@@ -31,38 +31,21 @@ def _resident(nodes: list[Server]) -> np.ndarray:
     return np.array([[process_memory(node.pid, field) for field in ("VmRSS", "RssAnon")] for node in nodes])
 
 
-def _exercise(collection: Any, queries: np.ndarray) -> tuple[float, list[np.ndarray]]:
+def _measure(nodes: list[Server], queries: np.ndarray, empty: Any = (0, 0)) -> Figures:
+    collection, options = nodes[0].client()["bench"], {"k": K, "recall": RECALL}
     collection.wait()
-    collection.search_batch(queries, k=K, recall=RECALL)  # which calibrates each shard
+    true = collection.search_batch(queries, k=K, exact=True).distances  # which also maps every vector in
+    plans = answered_by(collection, queries, **options)[0]  # and this calibrates each shard
     times, found = [], []
     for query in queries:
         start = time.perf_counter()
-        hits = collection.search(query, k=K, recall=RECALL)
+        hits = collection.search(query, **options)
         times.append(time.perf_counter() - start)
         found.append(hits.distances)
-    return 1000 * statistics.median(times), found
-
-
-def _empty(base: np.ndarray, queries: np.ndarray, home: Path, **urls: str) -> np.ndarray:
-    """What a server takes that holds next to nothing, but has loaded the same code."""
-    with Server(home, env=urls) as node:
-        small = node.client().create("small", metric="l2", dim=base.shape[1], index="hnsw")
-        small.upsert(np.arange(_SMALL), base[:_SMALL])
-        _exercise(small, queries[:300])
-        node.restart()
-        _exercise(node.client()["small"], queries[:300])
-        return _resident([node])[0]
-
-
-def _measure(nodes: list[Server], queries: np.ndarray, empty: np.ndarray) -> Figures:
-    collection = nodes[0].client()["bench"]
-    milliseconds, found = _exercise(collection, queries)
-    plans = answered_by(collection, queries, k=K, recall=RECALL)[0]
-    true = collection.search_batch(queries, k=K, exact=True).distances
     resident, unmapped = (_resident(nodes) - empty).max(axis=0).tolist()
     disk = max(sum(path.stat().st_size for path in node.data.rglob("derived/**/*")) for node in nodes)
     shown = ", ".join(f"{plan} {share:.0%}" for plan, share in plans.items())
-    return Figures(milliseconds, recall(found, true), shown, resident, unmapped, disk)
+    return Figures(1000 * statistics.median(times), recall(found, true), shown, resident, unmapped, disk)
 
 
 def _load(node: Server, base: np.ndarray) -> float:
@@ -82,32 +65,30 @@ def _commits_a_second(node: Server, base: np.ndarray) -> float:
 
 def run(quick: bool) -> list[Table]:
     data = dataset("sift")
-    base, queries = data["base"][: 30_000 if quick else 400_000], data["queries"][: 300 if quick else 1000]
+    base, queries = data["base"][: 20_000 if quick else None], data["queries"][: 300 if quick else 1000]
     columns = ["servers", "answered by", "recall", "ms a search", "ms added", "MB in the largest node"]
-    table = Table(f"Shards: {len(base):,} of `sift`, at recall {RECALL}", [*columns, "against its share"])
+    table = Table(
+        f"Shards: {len(base):,} of `sift` at recall {RECALL}; memory is beyond an empty server's",
+        [*columns, "against its share of one shard's"],
+    )
     sizing = Table("What sizes a cluster", ["figure", "value"])
     with tempfile.TemporaryDirectory() as directory, Postgres() as postgres, Nats() as nats:
         home, database = Path(directory), postgres.database()
-        empty = _empty(
-            base, queries, home / "empty", NEARKIT_DATABASE=postgres.database(), NEARKIT_NATS=nats.url
-        )
         with Server(home / "alone") as alone:
             _load(alone, base)
-            single = _measure([alone], queries, empty)
-        table.add(
-            "one machine, on SQLite", single.plans, single.recall, single.milliseconds, None, None, None
-        )
-        for shards in SHARDS:
+            single = _measure([alone], queries)
+        table.add("one machine", single.plans, single.recall, single.milliseconds, None, None, None)
+        with Cluster(home / "empty", database, nats.url, 1, 1) as cluster:
+            [node] = cluster.nodes
+            _load(node, base[:_SMALL])  # an empty server has not loaded the code that a full one runs
+            small = _measure([node], queries)
+            node.client().drop("bench")
+            stored, commits = _load(node, base), _commits_a_second(node, base)
+        for shards in SHARDS[: 2 if quick else None]:  # each set of nodes builds itself from the record
             with Cluster(home / str(shards), database, nats.url, shards, 1) as cluster:
-                if shards == 1:
-                    stored = _load(cluster.nodes[0], base)
-                    cluster.nodes[0].client()["bench"].wait()
-                    cluster.nodes[0].restart()  # the others never take a load's requests either
-                figures = _measure(cluster.nodes, queries, empty)
-                if shards == 1:
-                    whole = figures
-                if shards == SHARDS[-1]:
-                    commits = _commits_a_second(cluster.nodes[0], base)
+                figures = _measure(cluster.nodes, queries, (small.resident, small.unmapped))
+            if shards == 1:
+                whole = figures
             table.add(
                 f"{shards} shard{'s' * (shards > 1)}",
                 *(figures.plans, figures.recall, figures.milliseconds),
