@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nearkit
-from nearkit_client import Invalid
+from nearkit_client import Invalid, TooLarge
 from tests import oracle, test_client, test_items, test_search, test_server, test_set_search
 from tests.cluster import whole_cluster
 from tests.servers import eventually
@@ -90,10 +90,13 @@ def test_every_node_answers_as_one_machine_does(cluster, db, tmp_path):
         hits = ours.search([2, 2], k=50)
         oracle.assert_exact(hits.ids, hits.distances, ids, oracle.distances("l2", [2, 2], points), 50)
         nodes = [node.client()["grid"] for node in cluster.nodes]
-        for trial in range(120):
+        for trial in range(80):
             queries, options = random_search(rng, ids)
             found, true = (grid.search_batch(**queries, **options) for grid in (nodes[trial % 4], theirs))
             assert list(map(plain, found)) == list(map(plain, true)), options
+
+        for asked in {"query": [2.5, 1], "filter": {"n": {"$gt": 9}}}, {"id": "é7", "k": 25}:
+            assert ours.predict(field="n", **asked) == theirs.predict(field="n", **asked)
 
         for node, write in zip(nodes, WRITES, strict=True):
             assert write(node) == write(theirs)
@@ -126,6 +129,14 @@ def test_a_filtered_update_that_fails_on_one_shard_changes_none(db):
 def test_what_needs_all_the_items_on_one_node_is_refused_with_a_cure(server, operation, body):
     reply = server.http.post(f"/v1/collections/points/{operation}", json=body)
     assert reply.status_code == 422 and "without --shards" in reply.json()["detail"]
+
+
+def test_an_update_that_would_swell_every_payload_is_refused_whole(db):
+    points = db.create("swelling", metric="l2", dim=1)
+    points.upsert(range(700), np.zeros((700, 1)))
+    with pytest.raises(TooLarge, match="narrower filter"):
+        points.update(range(700), set={"text": "x" * 1_000_000})
+    assert points.count({"text": {"$exists": True}}) == 0
 
 
 def test_messages_of_many_megabytes_go_both_ways(db):

@@ -34,6 +34,7 @@ ACROSS_SHARDS: dict[str, Callable[[Round, Any], Any]] = {
     "count": reading.count,
     "search": searching.search,
     "search/batch": searching.search,
+    "predict": searching.predict,
 }
 
 

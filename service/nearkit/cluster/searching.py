@@ -11,15 +11,18 @@ import numpy as np
 from nearkit import limits
 from nearkit.cluster import grouping
 from nearkit.cluster.merging import Hits, Part, explained, for_any, joined
+from nearkit.cluster.reading import count as count_items
 from nearkit.cluster.reading import fetch
 from nearkit.cluster.rounds import Round
 from nearkit.cluster.tasks import Fields, fields_of
 from nearkit.engine.grouping import spread_out
 from nearkit.engine.planner import Planner
+from nearkit.engine.predicting import predict_by
 from nearkit.engine.reading import Included, condition_of
 from nearkit.engine.searching import read_queries, too_many_hits
 from nearkit.engine.view import View
-from nearkit.models.requests import Search, SearchBatch, SearchOptions
+from nearkit.models.geometry import Predict
+from nearkit.models.requests import Count, Search, SearchBatch, SearchOptions
 from nearkit.spaces.numbers import as_sequence
 from nearkit.storage.ids import encode_ids
 from nearkit_client.answers import Answers
@@ -80,6 +83,15 @@ def search(round: Round, request: Search | SearchBatch) -> Answers:
     for fact in answers.explain or ():
         fact["took_ms"] = (time.perf_counter() - started) * 1000 / count
     return answers
+
+
+def predict(round: Round, request: Predict) -> dict[str, Any]:
+    return predict_by(
+        lambda condition: count_items(round, Count(filter=condition))["count"],
+        lambda asked: search(round, asked),
+        round.space,
+        request,
+    )
 
 
 def _answer(round: Round, request: SearchOptions, queries: _Queries) -> Answers:

@@ -22,7 +22,7 @@ from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Distance, Search
 from nearkit.models.settings import Settings, SettingsChange, SpaceSettings, check_name
 from nearkit.storage.names import file_name
-from nearkit.storage.record import WHOLE, Catalog, Shard
+from nearkit.storage.record import WHOLE, Catalog, DamagedRecord, Shard
 from nearkit.storage.sqlite import SqliteCatalog
 from nearkit_client.errors import CollectionNotFound, Conflict, Invalid, NearkitError, Unavailable
 
@@ -63,6 +63,7 @@ class Database(Backend):
                 ) from None
             self.catalog = catalog or SqliteCatalog(self.directory / "records")
         self._open: dict[str, Collection] = {}
+        self._damage: dict[str, str] = {}  # by identity, since finding it again would read up to it again
         self._name_locks = [threading.RLock() for _ in range(_NAME_LOCKS)]
         self._crew = Crew.of(threads)
         self._closed = False
@@ -112,10 +113,14 @@ class Database(Backend):
             if name not in self._open:
                 record = self.catalog.open(name)
                 try:
+                    if record.identity in self._damage:
+                        raise DamagedRecord(self._damage[record.identity])
                     compile_engine()
                     self._open[name] = Collection(name, self._home(name), record, self._crew, self.shard)
                 except BaseException as error:
                     record.close()
+                    if isinstance(error, DamagedRecord):
+                        self._damage[record.identity] = error.detail
                     if isinstance(error, Invalid):
                         raise Unavailable(
                             f"the collection {name!r} can't be opened: {error.detail}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkit import limits
 from nearkit.engine.view import View
 from nearkit.filters.language import parse
 from nearkit.filters.payloads import encode_payloads, patched
@@ -18,7 +19,7 @@ from nearkit.spaces.numbers import as_sequence
 from nearkit.spaces.space import Space
 from nearkit.storage.ids import decode_id, encode_ids
 from nearkit.storage.record import Changes
-from nearkit_client.errors import Invalid
+from nearkit_client.errors import Invalid, TooLarge
 
 _NO_VALUES = Blobs.of([])
 _GROUP_BYTES = 8 << 20
@@ -125,9 +126,14 @@ def update(space: Space, request: Update) -> Write:
     patched(b"", assigned, removed, "set")  # a bad change is refused even if no item matches
 
     def resolve(view: View) -> tuple[Changes, dict[str, int]]:
-        slots, changes = slots_in(view), Changes()
+        slots, changes, growth = slots_in(view), Changes(), 0
         for name, old in zip(view.ids.take(slots).tolist(), view.payloads_of(slots).tolist(), strict=True):
             new = patched(old, assigned, removed, f"the payload of {decode_id(name)!r}")
+            if (growth := growth + len(new) - len(old)) > limits.REPLY_BYTES:
+                raise TooLarge(
+                    f"set: would add over {limits.REPLY_BYTES >> 20} MiB to the payloads in one write; "
+                    "use a narrower filter"
+                )
             if new != old:
                 changes.updated.append(name)
                 changes.updated_payloads.append(new)
