@@ -1,7 +1,7 @@
 """What every request model shares: strictness, ids, and errors that name the field."""
 
 import difflib
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -40,17 +40,39 @@ class Model(BaseModel):
             raise Invalid(cls._describe(problem, within)) from None
 
     @classmethod
+    def _model_at(cls, steps: list[Any]) -> type[BaseModel]:
+        """The model of the object that the steps lead to."""
+        model: type[BaseModel] = cls
+        for step in steps:
+            kinds = [model.model_fields[step].annotation] if step in model.model_fields else []
+            for kind in kinds:
+                kinds += get_args(kind)
+                if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
+                    model = kind
+        return model
+
+    @classmethod
     def _describe(cls, problem: Any, within: str) -> str:
         steps = [step for step in problem["loc"] if not str(step).startswith(("constrained-", "dict["))]
         steps = [step for step in steps if step != "str"] or steps
         path = within + "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in steps)
         path = path.lstrip(".").encode(errors="replace").decode()
         if problem["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(str(steps[-1])[:80], cls.model_fields, 1)
-            return f"{path}: unknown field" + (f"; did you mean {close[0]}?" if close else "")
+            known = list(cls._model_at(steps[:-1]).model_fields)
+            if close := difflib.get_close_matches(str(steps[-1])[:80], known, 1):
+                return f"{path}: unknown field; did you mean {close[0]}?"
+            return f"{path}: unknown field; this takes {', '.join(known) or 'none'}"
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] in ("model_type", "model_attributes_type"):
-            message = "must be an object"
+            path, message = path or "body", "must be an object"
+        elif problem["type"] == "string_pattern_mismatch" and steps[0] in (
+            "group_by",
+            "set",
+            "unset",
+            "field",
+        ):
+            path = path.removesuffix(".[key]")
+            message = "a path is keys joined by dots, as in author.name; none is empty or starts with $"
         elif problem["type"] not in ("missing", "too_long", "list_type"):
             last_name = next((step for step in reversed(steps) if isinstance(step, str)), "")
             message = _CURES.get(last_name.removesuffix("s"), message)
