@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nearkit_client.crowding import CROWDED, is_crowded
 from nearkit_client.errors import Invalid, NearkitError, TooLarge
 from nearkit_client.packing import encode_request
 from nearkit_client.progress import Report
@@ -27,17 +26,15 @@ Columns = dict[str, Any]  # lists or arrays of one length
 class Oversized(TooLarge):
     """A request over the limit, found before it was sent."""
 
-    def __init__(self, detail: str, size: int = MOST_BYTES) -> None:
-        super().__init__(detail)
+    def __init__(self, size: int) -> None:
+        super().__init__(f"the request takes {size:,} bytes, and the limit is 64 MiB")
         self.size = size
 
 
 def encode_within_limits(call: Call) -> bytes:
     body = b"" if call.fields is None else encode_request(call.fields, call.numeric)
     if len(body) > MOST_BYTES:
-        raise Oversized(f"the request takes {len(body):,} bytes, and the limit is 64 MiB", len(body))
-    if is_crowded(body):
-        raise Oversized(f"the request {CROWDED}")
+        raise Oversized(len(body))
     return body
 
 

@@ -9,7 +9,6 @@ from starlette.types import Receive, Send
 
 from nearkit import limits
 from nearkit.api.rendering import Rendered
-from nearkit_client.crowding import CROWDED, is_crowded
 from nearkit_client.errors import Busy, Invalid, TooLarge
 
 SMALL_BYTES = 64 << 10  # up to here a body is parsed on the loop, and only the count of requests bounds it
@@ -24,8 +23,6 @@ class Hangup(Exception):
 
 def parse(body: bytes) -> Any:
     """NaN and infinities are let through, for the check of their field to name the item."""
-    if is_crowded(body):
-        raise TooLarge(f"body: {CROWDED}, or send it in parts")
     try:
         return from_json(
             body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=True, cache_strings="keys"
