@@ -88,6 +88,18 @@ def test_single_queries_are_exact_until_calibrated_and_that_survives_a_restart(d
         assert by_graph([db["c"].search(query, 7, recall=0.9) for query in queries[:9]]) > 0.5
 
 
+def test_one_strict_search_does_not_stop_recall_being_measured(collection):
+    collection.search(embeddings(17, 1)[0], 10, recall=1 - 1e-9)
+    seeds = iter(range(18, 10**6))
+
+    def measured():
+        collection.search_batch(embeddings(next(seeds), 130), 10, recall=0.9)
+        return collection.info()["measured_recall"]
+
+    eventually(measured)
+    assert collection.info()["measured_recall"] > 0.8
+
+
 def test_queries_unlike_the_earlier_ones(collection):
     points, rng = embeddings(1, ITEMS), np.random.default_rng(4)
     collection.search_batch(points[:1000], 10, recall=0.9)

@@ -64,7 +64,7 @@ def calibrate(
     scan_seconds = (time.thread_time() - start) / queries.length
     telling = np.flatnonzero(true.sizes > own)
     reaches, sizes, queries = true.last_distances()[telling], true.sizes[telling], queries.take(telling)
-    served = curve.estimate(curve.strictest) if curve.warm else None
+    served = curve.estimate(curve.target) if curve.warm else None
     if served and served.seconds < curve.scan_seconds and len(telling):
         found = execute(view, flat, main, served.effort, queries, question, halt, through)
         indexes.curves.measured.extend((1 - _missed(found, reaches, sizes, own)).tolist())

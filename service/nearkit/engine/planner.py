@@ -22,6 +22,7 @@ _FEW = 512  # a scan of this many items beats any index
 _FEW_WITHIN_RADIUS = 10  # with a radius, k is only a cap, and says nothing of the effort needed
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
+_WATCHED = 256  # of a large batch's answers, enough to notice a shift
 _RACE_QUERIES = 8
 _RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
 
@@ -133,7 +134,7 @@ class Planner(NamedTuple):
                 return self.scan(queries, question)
             curve = Curve(k, question.by_id, least, self.view.turnover, self.view.live)
             curves.restart(kind, curve)
-        curve.strictest = max(curve.strictest, target)
+        curve.target, curve.strictest = target, max(curve.strictest, target)
         if not curve.warm and n >= 4 * WARM:
             rows = np.array(random.sample(range(n), max(WARM, min(n // 16, 8 * WARM))))
             calibrate(self.view, self.indexes, curve, queries.take(rows), question, self.halt)
@@ -143,11 +144,13 @@ class Planner(NamedTuple):
             return self.scan(queries, question)
         found = self._run(main, estimate.effort, queries, question)
         if question.radius == np.inf:
-            reaches = found.distances[:, -1].tolist()
-            if curve.shifted(found.distances[:, int(question.by_id)].tolist(), reaches) and not fresh:
+            watched = found.distances if n < 2 * _WATCHED else found.distances[:: n // _WATCHED]
+            reaches = watched[:, -1].tolist()
+            if curve.shifted(watched[:, int(question.by_id)].tolist(), reaches) and not fresh:
                 return self._to_target(queries, question, target, fresh=True)
             # The curve says nothing about a query that is farther from its hits than those it knows.
-            if max(reaches) > (known := curve.farthest + 0.02 * abs(curve.farthest)):
+            farthest = max(reaches) if len(reaches) == n else found.distances[:, -1].max()
+            if farthest > (known := curve.farthest + 0.02 * abs(curve.farthest)):
                 strange = np.flatnonzero(found.distances[:, -1] > known)
                 found = found.replaced(strange, self.scan(queries.take(strange), question).found)
         return Outcome(found, estimate.recall)

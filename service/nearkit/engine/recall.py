@@ -60,7 +60,7 @@ class Curve:
         self.seconds = np.full(RUNGS, np.inf)  # per query, by rung
         self.scan_seconds = 0.0
         self.waiting: deque[Sample] = deque()
-        self.strictest = 0.0  # the highest target asked for
+        self.target = self.strictest = 0.0  # the latest target asked for, and the highest
         self._seen = 0
         self.farthest = math.inf
         self._shifts = Shift(), Shift()
@@ -75,11 +75,11 @@ class Curve:
 
     def _refuted_by(self, trial: Trial) -> bool:
         """Whether these queries miss so much more, at the effort in use, that chance can't explain it."""
-        estimate = self.estimate(self.strictest) if self.warm and len(trial.misses) >= 4 else None
+        estimate = self.estimate(self.target) if self.warm and len(trial.misses) >= 4 else None
         if estimate is None:
             return False
         rung = min(RUNGS - 1, int(np.searchsorted(self._efforts(), estimate.effort)))
-        missed, allowed = trial.misses[:, rung], 1 - self.strictest
+        missed, allowed = trial.misses[:, rung], 1 - self.target
         return missed.mean() - 4 * math.sqrt(max(missed.var(), allowed) / len(missed)) > 1.2 * allowed
 
     def add(self, trial: Trial, tried: int) -> None:
