@@ -19,7 +19,7 @@ def check_format(found: int, what: str) -> None:
 
 
 def missing(name: str) -> CollectionNotFound:
-    return CollectionNotFound(f"there is no collection named {name!r}")
+    return CollectionNotFound(f"there is no collection named {name!r}; check the name, or create it")
 
 
 def taken(name: str) -> Conflict:
