@@ -1,6 +1,7 @@
 """Backup and restore: consistent, streamed, all or nothing, and wary of the file."""
 
 import asyncio
+import functools
 import gzip
 import hashlib
 import json
@@ -32,6 +33,7 @@ from nearkit_client.backups import Download, last_line
 from tests.commands import cli  # noqa: F401
 from tests.postgres import postgres  # noqa: F401
 from tests.servers import Server, eventually, post, process_memory
+from tests.sets import POINTS, random_sets
 
 KEYS = {"NEARKIT_API_KEY": "full-key-0123456789", "NEARKIT_READ_ONLY_API_KEY": "read-key-0123456789"}
 HEAD = {"nearkit_backup": 1, "settings": {"metric": "cosine", "dim": 2}}
@@ -85,6 +87,24 @@ def test_a_collection_comes_back_under_another_name(either, tmp_path, count):
     assert contents(copy) == contents(source)
     copy.upsert(["later"], [[9, 9, 9, 9]])
     assert (copy.search([9, 9, 9, 9], k=1)[0].id, source.count()) == ("later", count)
+
+
+def test_sets_of_any_points_and_payloads_at_their_limits_come_back(db, tmp_path):
+    deepest = functools.reduce(lambda inner, _: {"a": inner}, range(limits.NESTING - 1), {"z": -0.0})
+    payloads = [deepest, {"x": "é" * (limits.PAYLOAD_BYTES // 2 - 4)}, {"n": 10**4000, "f": 5e-324}]
+    for point in [POINTS[1], *POINTS[-5:]]:
+        settings = dict(zip(["metric", "dim", "dtype"], point, strict=True))
+        source = db.create("source", **settings, set_distance="chamfer")
+        source.upsert([1, "1", "\u2028"], random_sets(point, 3), payloads)
+        source.backup(tmp_path / "file", overwrite=True)
+        copy = db.restore("copy", tmp_path / "file")
+        for item, twin in zip(
+            *(of.items(include=["value", "payload"]) for of in (source, copy)), strict=True
+        ):
+            assert (item.id, repr(item.payload)) == (twin.id, repr(twin.payload))
+            assert list(map(list, item.value)) == list(map(list, twin.value))
+        db.drop("source")
+        db.drop("copy")
 
 
 def test_a_failed_restore_leaves_nothing_and_frees_the_name(either, tmp_path):

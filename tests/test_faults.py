@@ -4,6 +4,7 @@ import logging
 import shutil
 import signal
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -68,6 +69,25 @@ def test_a_full_disk_refuses_writes_until_there_is_room(disk, tmp_path):  # noqa
         loaded.assert_in(db)
         server.restart()
         loaded.assert_in(db)
+
+
+def test_deleting_items_on_a_nearly_full_disk_gives_their_space_back(disk):  # noqa: F811
+    if not isinstance(disk, SmallDisk):
+        pytest.skip("needs the right to mount a small file system")
+    with nearkit.open(disk.path / "data") as db:
+        collection = db.create("c", metric="linf", dim=256, index="flat")
+        collection.upsert(range(6000), np.random.default_rng(0).random((6000, 256)))
+        before = collection.wait()["disk_bytes"]
+        (disk.path / "filler").write_bytes(bytes(shutil.disk_usage(disk.path).free - (2 << 20)))
+        for first in range(0, 3000, 100):  # what is left is more than there is room to copy
+            eventually(lambda first=first: deletes(collection, range(first, first + 100)))
+        eventually(lambda: (info := collection.info())["disk_bytes"] < 0.7 * before and not info["error"])
+        assert collection.count() == 3000
+
+
+def deletes(collection, ids):
+    with suppress(DiskFull):
+        return collection.delete(ids)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])

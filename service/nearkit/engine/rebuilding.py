@@ -11,6 +11,7 @@ from nearkit.engine.view import View
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build, Index
 from nearkit.kernels import bitset
+from nearkit_client.errors import DiskFull
 
 _GARBAGE_SHARE = 0.15
 _LEAST_DEAD, _LEAST_GARBAGE_BYTES = 64, 1 << 16
@@ -70,7 +71,11 @@ def _overlap(old: Indexes, new: Indexes) -> bool:
 
 def compact(store: Store, choice: Choice, build: Build) -> None:
     old = store.generation
-    indexes, view, new = old.indexes, old.items.view, Generation(store.home, store.space)
+    indexes, view = old.indexes, old.items.view
+    # Trying would fill the disk, and so fail writes that there is room for.
+    if shutil.disk_usage(store.home).free < (needed := _stored_bytes(view) - view.garbage_bytes):
+        raise DiskFull(f"giving back the space of deleted items needs {needed / 1e6:,.1f} MB of free disk")
+    new = Generation(store.home, store.space)
     try:
         kept = bitset.members(view.alive)
         new.items.copy_live(view, kept, build.halt)

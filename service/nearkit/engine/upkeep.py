@@ -184,8 +184,11 @@ class Upkeep:
     def _rebuild(self) -> None:
         self._rebuilding = True
         try:
-            self._renew(self.store.generation)
-            self.store.record.reclaim(self.store.generation.saved_seq)
+            try:
+                self._renew(self.store.generation)
+            finally:  # on a full disk, this may make the room that the next try needs
+                if self._build.halt.reason is None:
+                    self.store.record.reclaim(self.store.generation.saved_seq)
         finally:
             self._rebuilding = False
             self.changed()

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 import sqlite3
 import threading
 from collections import OrderedDict
@@ -27,7 +28,7 @@ from nearkit.storage.record import (
     taken,
 )
 from nearkit.storage.sqlite_file import State, faults
-from nearkit_client.errors import DiskFull, Unavailable
+from nearkit_client.errors import DiskFull, NearkitError, Unavailable
 
 SUFFIX = ".sqlite"
 DRAFT = ".draft"
@@ -80,6 +81,10 @@ class SqliteRecord(Record):
                 _apply(db, write)
             seq = rows.last_seq(steps, seq)
             self._next = self._next._replace(seq=seq)
+        # A log that has taken the last of the disk can't be emptied, and then not even a delete goes in.
+        with suppress(OSError, NearkitError):
+            if self._room() < 2 * sqlite_file.WAL_BYTES:
+                self._empty_log()
         return seq
 
     def changes(self, since: int, shard: Shard = WHOLE) -> Iterator[tuple[Changes, int]]:
@@ -103,7 +108,8 @@ class SqliteRecord(Record):
             finally:  # a copy that filled the disk must not keep it full
                 self._empty_log()
                 sqlite_packing.discard_spare(self._transaction)
-                sqlite_packing.shrink(self._transaction)
+                while sqlite_packing.shrink_some(self._transaction, self._room()):
+                    self._empty_log()
                 self._empty_log()
 
     def verify(self) -> int:
@@ -232,11 +238,16 @@ class SqliteRecord(Record):
             superseded = state.seq - count
             if superseded - state.settled <= sqlite_packing.SLACK * count:
                 return
-            loose = sqlite_packing.is_loose(db)
-        if loose:
+            needed = sqlite_packing.packed_bytes(db)
+        if needed is not None:
+            if needed > self._room():  # the copy would fail, and so would the writes beside it
+                return
             sqlite_packing.repack(self._transaction)
         with self._transaction():
             self._next = self._next._replace(settled=superseded)
+
+    def _room(self) -> int:
+        return shutil.disk_usage(self._path.parent).free
 
     def _empty_log(self) -> None:
         with self._connection() as (db, _):

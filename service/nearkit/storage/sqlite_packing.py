@@ -18,10 +18,12 @@ _ROW_OVERHEAD = 40  # the numbers, the headers and the index entry
 _SIZE = f"2 * length(id) + length(payload) + coalesce(length(value), 0) + {_ROW_OVERHEAD}"
 
 
-def is_loose(db: sqlite3.Connection) -> bool:
+def packed_bytes(db: sqlite3.Connection) -> float | None:
+    """What the rows would take if packed; None if they take hardly more as they are."""
     needed = db.execute(f"SELECT total({_SIZE}) FROM items").fetchone()[0]
     used = _pragma(db, "page_count") - _pragma(db, "freelist_count")
-    return used > (1 + SLACK) * needed / PAGE_SIZE + 6  # the pages of an empty file
+    is_loose = used > (1 + SLACK) * needed / PAGE_SIZE + 6  # the pages of an empty file
+    return needed if is_loose else None
 
 
 def repack(transaction: Transaction) -> None:
@@ -55,16 +57,14 @@ def discard_spare(transaction: Transaction) -> None:
                 db.execute("DROP TABLE spare")
 
 
-def shrink(transaction: Transaction) -> None:
-    """Move pages from the end of the file into the free ones."""
-    while True:
-        with transaction() as db:
-            free = _pragma(db, "freelist_count")
-            # Python steps a statement without columns only once, and each step frees one page.
-            for _ in range(min(free, PAGE_BYTES // PAGE_SIZE)):
-                db.execute("PRAGMA incremental_vacuum(1)").fetchall()
-            if _pragma(db, "freelist_count") in (0, free):
-                return
+def shrink_some(transaction: Transaction, room: int) -> bool:
+    """Move pages from the end of the file into the free ones, as many as the log has `room` for."""
+    with transaction() as db:
+        free = _pragma(db, "freelist_count")
+        # Python steps a statement without columns only once, and each step frees one page.
+        for _ in range(min(free, 1 + min(PAGE_BYTES, room // 4) // PAGE_SIZE)):
+            db.execute("PRAGMA incremental_vacuum(1)").fetchall()
+        return _pragma(db, "freelist_count") not in (0, free)
 
 
 def empty_log(db: sqlite3.Connection) -> None:
