@@ -27,10 +27,7 @@ class Chore:
     def forget(self) -> None:
         """Once halted: wait for the job if it is running, and drop it."""
         self._lane.forget(self)
-        # Both lead back to the collection, and in a cycle its mapped files would hold their disk.
-        self._work = lambda: None
-        if self._halt.reason is not None:
-            self._halt.reason.__traceback__ = None
+        self._work = lambda: None  # in a cycle, the collection's mapped files would hold their disk
 
     def __call__(self) -> float | None:
         start = time.monotonic()

@@ -167,7 +167,7 @@ class Collection:
         }
 
     def close(self, save: bool) -> None:
+        """The record is the catalog's to close, so that calls under way learn whether it was dropped."""
         with self.store.lock:
             self.store.closed = True
         self.upkeep.stop(save)
-        self.store.record.close()

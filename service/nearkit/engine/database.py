@@ -135,7 +135,7 @@ class Database(Backend):
                 existing = self.collection(name)
             except CollectionNotFound:
                 with suppress(Conflict):  # another node of a cluster may be creating it too
-                    self.catalog.create(name, settings.model_dump()).close()
+                    self.catalog.create(name, settings.model_dump())
                     return self.collection(name).info(), True
                 existing = self.collection(name)
         check_same_space(name, settings, existing.settings)
