@@ -166,7 +166,7 @@ def test_absent_libraries_are_named(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(SystemExit):
         main(["serve", *DATABASE])
-    assert "nearkit[cluster]" in capsys.readouterr().err
+    assert ".[cluster]" in capsys.readouterr().err
 
 
 def test_users_json_survives_the_wire_whatever_it_looks_like():

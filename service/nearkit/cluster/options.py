@@ -40,7 +40,7 @@ class ClusterOptions:
         self.nats_tls()
         for flag, modules in (("database", ("psycopg", "psycopg_pool")), ("nats", ("nats",))):
             if getattr(self, flag) and not all(map(importlib.util.find_spec, modules)):
-                raise Invalid(f"--{flag} needs libraries that are absent: pip install 'nearkit[cluster]'")
+                raise Invalid(f"--{flag} needs the cluster extra: in a checkout, pip install '.[cluster]'")
 
     @property
     def nats_urls(self) -> list[str]:
