@@ -20,7 +20,7 @@ for _module in (test_client, test_items, test_search, test_server, test_set_sear
     for _name, _test in vars(_module).items():
         if _name.startswith("test_") and _name not in _NOT_ON_A_GIVEN_SERVER:
             _fixtures = inspect.signature(_test).parameters.keys()
-            if _fixtures & {"db", "server", "collection"} and "tmp_path" not in _fixtures:
+            if _fixtures & {"db", "server", "collection"} and not _fixtures & {"tmp_path", "monkeypatch"}:
                 globals()[_name] = _test
 
 

@@ -43,7 +43,8 @@ def test_a_write_through_one_node_is_seen_through_another(cluster, db):
 def test_nothing_is_lost_wrong_or_refused_under(cluster, db, fault):
     load = soak.under_fault(cluster, fault, rounds=5)
     assert (load.faults, load.lost()) == ({}, 0)
-    assert not any("rebuilding" in node.log for node in cluster.nodes)
+    logged = [line for node in cluster.nodes for line in node.log.splitlines()]
+    assert [line for line in logged if "from its record" in line] == []
 
 
 def test_a_shard_without_replicas_gives_503_and_comes_back_even_without_its_disks(cluster, db):

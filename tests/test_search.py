@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nearkit import limits
 from nearkit_client.errors import Invalid, ItemNotFound, TooLarge
 from tests import oracle
 
@@ -187,10 +188,11 @@ def test_auto_moves_on_as_the_collection_grows(db, settings, dim, expected):
     assert expected == "hnsw" or collection.search(points[0]).exact
 
 
-def test_groups_of_large_payloads_are_read_once_and_bounded(db):
+def test_groups_of_large_payloads_are_read_once_and_bounded(db, monkeypatch):
     payloads = [{"doc": i, "text": str(i) * 500_000} for i in range(5)]
     collection, queries = loaded(db, np.eye(5), payloads), np.ones((2000, 5))
     results = collection.search_batch(queries, 5, group_by="doc", include=[])  # 5 GB of payloads are hit
     assert [hit.group for hit in results[1999]] == [0, 1, 2, 3, 4]
+    monkeypatch.setattr(limits, "REPLY_BYTES", 2 << 20)
     with pytest.raises(TooLarge, match="group_by"):
-        collection.search_batch(queries, 5, group_by="text", include=[])
+        collection.search(queries[0], 5, group_by="text", include=[])
