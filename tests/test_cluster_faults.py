@@ -79,7 +79,7 @@ def test_tombstones_wait_for_a_stopped_replica_and_then_go(cluster, db):
     assert tombstones() == 4000
     resting.start()
     assert resting.client()["line"].search([0, 0], k=5).ids.tolist() == [*range(4000, 4005)]
-    assert "rebuilding" not in resting.log[earlier:]
+    assert "from its record" not in resting.log[earlier:]
     eventually(lambda: tombstones() == 0, "the tombstones to go")  # with no request to prompt any replica
 
 

@@ -15,7 +15,6 @@ from tests.servers import Server, process_memory
 
 RECALL = 0.95
 SHARDS = (1, 2, 4)
-_SETTLE_SECONDS = 3
 _SMALL = 2_100  # items: enough for each kernel to be loaded
 
 
@@ -37,9 +36,6 @@ def _measure(nodes: list[Server], queries: np.ndarray, empty: Any = (0, 0)) -> F
     collection.wait()
     true = collection.search_batch(queries, k=K, exact=True).distances  # which also maps every vector in
     plans = answered_by(collection, queries, **options)[0]  # and this calibrates each shard
-    time.sleep(
-        _SETTLE_SECONDS * len(nodes)
-    )  # on one machine, that calibration would share the search's cores
     times, found = [], []
     for query in queries:
         start = time.perf_counter()
