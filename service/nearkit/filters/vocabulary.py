@@ -12,8 +12,6 @@ from nearkit.kernels.jit import F64, I32, I64, U8, inlined, kernel
 from nearkit.kernels.memory import with_room
 from nearkit.kernels.native import address_of, array_at, prefetch
 
-ABSENT_CODE = 0
-
 _VACANT = -1
 _SEED = secrets.randbits(62)  # so that nobody can choose values that collide
 _MIX = 0x2545F4914F6CDD1D
