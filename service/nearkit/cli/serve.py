@@ -12,6 +12,7 @@ import typer
 from nearkit import limits
 from nearkit.api.options import Options
 from nearkit.cluster.options import ClusterOptions
+from nearkit.kernels.heap import share_one_heap
 from nearkit_client.errors import Invalid
 
 
@@ -125,6 +126,7 @@ def serve(
     )
     urls = _url("database", database, database_file), _url("nats", nats, nats_file)
     cluster = ClusterOptions(*urls, shard, shards, nats_ca, nats_cert, nats_key)
+    share_one_heap()
     from nearkit.api import logs, server
     from nearkit.engine.database import Database
 

@@ -17,7 +17,7 @@ from nearkit.engine.compiling import compile_engine
 from nearkit.engine.distance import distance
 from nearkit.engine.store import disk_errors
 from nearkit.engine.upkeep import Crew
-from nearkit.kernels.memory import release_freed
+from nearkit.kernels.heap import release_freed
 from nearkit.kernels.workers import Halt
 from nearkit.models.requests import Distance, Search
 from nearkit.models.settings import Settings, SettingsChange, SpaceSettings, check_name

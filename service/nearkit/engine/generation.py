@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nearkit.engine.items import Items
 from nearkit.engine.recall import Curves
-from nearkit.indexes.flat import Flat
+from nearkit.indexes.flat import Borrower, Flat
 from nearkit.indexes.index import Build, Index
 from nearkit.indexes.registry import new_index
 from nearkit.kernels.blobs import Blobs
@@ -97,13 +97,16 @@ class Generation:
         generation = cls(home, space, facts["generation"])
         generation.items.reopen(facts, arrays)
         view, flat = generation.items.view, generation.indexes.flat
-        flat.restore(under("flat.", arrays), view.values)
+        if own_rows := under("flat.", arrays):
+            flat.restore(own_rows, view.values)
         if facts["index"] != Flat.name and space.proven:  # a user's function may have changed
             main = new_index(facts["index"], space)
             main.restore(under("main.", arrays), view.values)
             main.compile()
             curves = Curves.load(home / "curves", [identity, facts["index"]])
-            generation.indexes = Indexes(flat, main, facts["index"], curves)
+            generation.indexes = Indexes(
+                flat if own_rows else Borrower(main, view.values), main, facts["index"], curves
+            )
         generation.auto = facts["auto"] and tuple(facts["auto"])
         generation.saved_seq, generation._saved_changes = view.seq, view.changes
         return generation
@@ -114,6 +117,14 @@ class Generation:
         index.extend(view.values, view.alive, build)
         index.compile()
         return index
+
+    def scan_beside(self, main: Index | None, flat: Flat | None, build: Build) -> Flat:
+        """The scan for a new main index: on that one's rows if it can be, or else `flat` if that will do."""
+        if main and main.sketched():
+            return Borrower(main, self.items.view.values)
+        if flat and not flat.outdated and not isinstance(flat, Borrower):
+            return flat
+        return self.built(Flat.name, build)  # type: ignore[return-value]
 
     def remove_others(self) -> None:
         """Delete the files of every other generation. Searches that still map them are undisturbed."""

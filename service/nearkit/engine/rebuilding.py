@@ -1,6 +1,7 @@
 """Work done aside and swapped in: new indexes, and new generations without the dead slots."""
 
 import shutil
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build, Index
 from nearkit.kernels import bitset
 from nearkit_client.errors import DiskFull
+
+Kind = TypeVar("Kind", bound=Index)
 
 _GARBAGE_SHARE = 0.15
 _LEAST_DEAD, _LEAST_GARBAGE_BYTES = 64, 1 << 16
@@ -44,15 +47,12 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
     """Build what is missing or outdated, while the old indexes answer."""
     generation = store.generation
     old, view = generation.indexes, generation.items.view
-    flat = old.flat
-    if flat.outdated:
-        flat = generation.built(Flat.name, build)  # type: ignore[assignment]
-    if choice == Flat.name:
-        new = Indexes(flat, flat, choice, Curves())
-    elif choice == old.choice and not needs_refit(old.main, view):
-        new = old._replace(flat=flat)
+    if choice != Flat.name and choice == old.choice and not needs_refit(old.main, view):
+        new = old._replace(flat=generation.scan_beside(None, old.flat, build))
     else:
-        new = Indexes(flat, generation.built(choice, build), choice, Curves())
+        main = None if choice == Flat.name else generation.built(choice, build)
+        flat = generation.scan_beside(main, old.flat, build)
+        new = Indexes(flat, main or flat, choice, Curves())
     build.halt.check()  # a halted kernel just returns, its work half done
     with generation.index_lock:
         if store.generation is not generation or (generation.indexes is not old and _overlap(old, new)):
@@ -79,13 +79,13 @@ def compact(store: Store, choice: Choice, build: Build) -> None:
     try:
         kept = bitset.members(view.alive)
         new.items.copy_live(view, kept, build.halt)
-        flat = _carried(old, indexes.flat, new, kept, build) or new.built(Flat.name, build)
-        main = flat
+        main = None
         if choice != Flat.name:
             reusable = choice == indexes.choice and not needs_refit(indexes.main, view)
             carried = _carried(old, indexes.main, new, kept, build) if reusable else None
             main = carried or new.built(choice, build)
-        new.indexes, new.auto = Indexes(flat, main, choice, Curves()), old.auto  # type: ignore[arg-type]
+        flat = _carried(old, indexes.flat, new, kept, build) or new.scan_beside(main, None, build)
+        new.indexes, new.auto = Indexes(flat, main or flat, choice, Curves()), old.auto
         new.follow(store.record, store.shard)
         for index in new.indexes.each:
             if not far_behind(index, new.items.view):
@@ -104,7 +104,7 @@ def compact(store: Store, choice: Choice, build: Build) -> None:
         shutil.rmtree(old.items.directory, ignore_errors=True)  # searches that map the files are undisturbed
 
 
-def _carried(old: Generation, index: Index, new: Generation, kept: np.ndarray, build: Build) -> Index | None:
+def _carried(old: Generation, index: Kind, new: Generation, kept: np.ndarray, build: Build) -> Kind | None:
     with old.index_lock:
         if index not in old.indexes.each:  # thrown away after a failure
             return None

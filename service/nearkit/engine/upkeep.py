@@ -18,7 +18,7 @@ from nearkit.engine.store import Store
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build
 from nearkit.indexes.registry import needs_metric
-from nearkit.kernels.memory import release_freed
+from nearkit.kernels.heap import release_freed
 from nearkit.kernels.workers import Halt, Workers
 from nearkit.models.settings import Settings
 from nearkit_client.errors import Unavailable

@@ -10,14 +10,19 @@ from nearkit.indexes.task import Task
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8
 from nearkit.kernels.memory import with_room, zeros
-from nearkit.spaces.sketch import Arrays, Sketch, under
+from nearkit.spaces.sketch import Arrays, Bounds, Sketch, Sketched, under
 from nearkit.spaces.space import Space
 
 _LEAST_SKETCHED = 256
 _SAMPLE_ITEMS, _SAMPLE_BYTES = 4096, 16 << 20
 _STEP_BYTES = 2 << 20
 _QUERIES_AT_ONCE = 128
+_MOST_SLOWED = 64
 _NO_ROWS = np.empty((0, 0), np.uint8)
+
+
+def _compile(bounds: Bounds, values: Blobs) -> object:
+    return bounds.prepare(values.span(0, min(1, values.length))), bounds.bound, bounds.bound_four
 
 
 class Flat(Index):
@@ -43,11 +48,8 @@ class Flat(Index):
 
     def _use(self, sketch: Sketch | None, values: Blobs) -> None:
         if sketch is not None:
-            sketch.prepare(values.span(0, min(1, values.length)))  # compiles it
-            self._bounds, self._rows = (
-                (sketch.bound, sketch.bound_four),
-                np.empty((0, sketch.width), np.uint8),
-            )
+            _compile(sketch, values)
+            self._rows = np.empty((0, sketch.width), np.uint8)
         self._sketch = sketch
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
@@ -77,22 +79,26 @@ class Flat(Index):
     def outdated(self) -> bool:
         return self._sketch is not None and self._added > 3 * self._fitted
 
+    def _sieved(self) -> Sketched | None:
+        count = self._sketched  # before the rows, which grow first
+        return self._sketch and Sketched(self._sketch, self._rows, count)
+
     def search(self, task: Task, effort: int) -> None:
         self.search_from(task, 0)
 
     def search_from(self, task: Task, first: int) -> None:
         """Scan from this slot to the task's limit, which may lie past `count`."""
-        sketched, n = min(self._sketched, task.limit), task.queries.length
+        sketched, n = self._sieved(), task.queries.length
         if (
-            self._sketch
-            and sketched - first > 32
+            sketched
+            and (last := min(sketched.count, task.limit)) - first > 32
             and task.matching > 2 * task.slots.shape[1] * (task.radius == np.inf)
         ):
-            held = np.empty((min(n, _QUERIES_AT_ONCE), HELD + TILE), np.int64)
-            sieve = Sieve(*self._bounds, self._rows, self._sketch.prepare(task.queries), held)
+            bounds, held = sketched.bounds, np.empty((min(n, _QUERIES_AT_ONCE), HELD + TILE), np.int64)
+            sieve = Sieve(bounds.bound, bounds.bound_four, sketched.rows, bounds.prepare(task.queries), held)
             for first_query in range(0, n, _QUERIES_AT_ONCE):
-                sift(task, sieve, first, sketched, first_query)
-            first = sketched
+                sift(task, sieve, first, last, first_query)
+            first = last
         if first < task.limit:
             scan(task, first)
 
@@ -129,3 +135,30 @@ class Flat(Index):
         assert self.count <= values.length
         if self._sketch:
             assert np.array_equal(self._rows[: self.count], self._sketch.encode(values.span(0, self.count)))
+
+
+class Borrower(Flat):
+    """The scan on another index's rows. It takes no memory, but its bounds are looser than a sketch's."""
+
+    def __init__(self, lender: Index, values: Blobs) -> None:
+        super().__init__(lender.space, None)
+        self._lender = lender
+        self.slowed = 0  # queries that a sketch of its own would have answered much faster
+        sketched = lender.sketched()
+        assert sketched
+        _compile(sketched.bounds, values)
+        self._rows = np.empty((0, sketched.rows.shape[1]), np.uint8)
+        self._cover(values, values.length)
+
+    def extend(self, values: Blobs, alive: U8, build: Build) -> None:
+        self._cover(values, values.length)
+
+    @property
+    def outdated(self) -> bool:
+        return self.slowed >= _MOST_SLOWED
+
+    def _sieved(self) -> Sketched | None:
+        return self._lender.sketched()
+
+    def arrays(self) -> Arrays:
+        return {}

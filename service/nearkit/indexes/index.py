@@ -11,7 +11,7 @@ from nearkit.kernels.jit import U8
 from nearkit.kernels.workers import Halt, Workers
 from nearkit.models.base import Model
 from nearkit.spaces.probe import Probe
-from nearkit.spaces.sketch import Arrays
+from nearkit.spaces.sketch import Arrays, Sketched
 from nearkit.spaces.space import Space
 
 
@@ -88,6 +88,10 @@ class Index(ABC):
     def outdated(self) -> bool:
         """Whether the data has grown or drifted so far from the fit that a new index should be built."""
         return False
+
+    def sketched(self) -> Sketched | None:
+        """Rows that this index keeps anyway, and that the scan could use in place of its own."""
+        return None
 
     def least_effort(self, k: int) -> int:
         """The smallest effort worth trying for k hits. Recall rises with effort from there."""

@@ -86,7 +86,8 @@ class KernelCache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # The public method first sets up the whole compiler, which takes 45 MB that a hit never uses.
+            return self._load_overload(sig, target_context)
         except Exception:  # a power cut can leave an empty file, and unpickling may raise anything
             with suppress(OSError):
                 self.flush()

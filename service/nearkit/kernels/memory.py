@@ -1,6 +1,5 @@
 """Arrays for compiled code: aligned, on huge pages when large, and able to grow."""
 
-import ctypes
 import math
 import mmap
 from contextlib import suppress
@@ -34,9 +33,3 @@ def with_room(array: np.ndarray, rows: int) -> np.ndarray:
     grown = zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
-
-
-def release_freed() -> None:
-    """Hand freed memory back to the system. glibc would keep a load's buffers for good."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)

@@ -1,6 +1,7 @@
 """Short summaries of values, from which a lower bound on the inner distance follows."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -18,10 +19,8 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-class Sketch(ABC):
-    """Fitted on a sample, and never changed. Its bounds are true for any value, however unlike the sample."""
-
-    width: int  # bytes per item
+class Bounds(ABC):
+    """How to get a lower bound from a query and an item's row of bytes."""
 
     @property
     @abstractmethod
@@ -38,16 +37,30 @@ class Sketch(ABC):
         return 0
 
     @abstractmethod
+    def prepare(self, queries: Blobs) -> U8Rows:
+        """A row for each query, with all that the callback needs to know."""
+
+
+class Sketch(Bounds):
+    """Fitted on a sample, and never changed. Its bounds are true for any value, however unlike the sample."""
+
+    width: int  # bytes per item
+
+    @abstractmethod
     def encode(self, values: Blobs) -> U8Rows:
         """A row for each item."""
 
     @abstractmethod
-    def prepare(self, queries: Blobs) -> U8Rows:
-        """A row for each query, with all that the callback needs to know."""
-
-    @abstractmethod
     def arrays(self) -> Arrays:
         """The fitted state, for `Space.restore_sketch`."""
+
+
+class Sketched(NamedTuple):
+    """The rows of slots 0 to `count` - 1, and how to read them."""
+
+    bounds: Bounds
+    rows: U8Rows
+    count: int
 
 
 _call_bound = function_at(types.int64, *[types.int64] * 5)

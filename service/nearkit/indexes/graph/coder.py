@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkit.indexes.graph.web import NIBBLES
 from nearkit.kernels.blobs import Blobs
-from nearkit.kernels.jit import F32, F64, F32Rows, U8Rows, inlined, kernel
+from nearkit.kernels.jit import F32, F64, U8, F32Rows, U8Rows, inlined, kernel
 from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at, row_address, stack_space
 from nearkit.kernels.simd import BLOCK_COLUMNS, BLOCK_ROWS, multiply_block
@@ -54,33 +54,60 @@ def placed(placement: Placement, values: Blobs, is_query: bool = False) -> F32Ro
     return out
 
 
+class Grid(NamedTuple):
+    """Each number goes to the nearest multiple of `step` from 0 to `top`, once `middle` is added."""
+
+    middle: float
+    top: float
+    step: float
+
+
+@inlined
+def _round(grid: Grid, numbers: F32, codes: U8) -> float:
+    """Returns the squared error, less that of clipping."""
+    middle, top, step = np.float32(grid.middle), np.float32(grid.top), np.float32(grid.step)
+    inverse, error = np.float32(1 / grid.step), np.float32(0)
+    for j in range(BLOCK_COLUMNS):
+        number = numbers[j] + middle
+        number = number if number > 0 else np.float32(0)
+        number = number if number < top else top
+        code = np.rint(number * inverse) * step
+        codes[j] = np.int32(code)
+        error += (number - code) * (number - code)
+    return error  # type: ignore[return-value]
+
+
 @kernel
 def _encode(
     placement: Placement,
     panels: F32Rows,
-    middle: float,
+    grid: Grid,
     values: Blobs,
     is_query: bool,
     vector: F64,
     points: F32Rows,
     out: U8Rows,
+    errors: F32,
 ) -> None:
     size, block_at = len(panels) * BLOCK_COLUMNS, stack_space(1024)
-    block, offset = array_at(block_at, BLOCK_ROWS * BLOCK_COLUMNS, np.float32), np.float32(middle)
+    block = array_at(block_at, (BLOCK_ROWS, BLOCK_COLUMNS), np.float32)
     for first in range(0, values.length, len(points)):
         count = min(len(points), values.length - first)
         for i in range(count):
             _place(placement, values, first + i, is_query, vector, points[i])
+            errors[first + i] = 0
         for column in range(0, size, BLOCK_COLUMNS):
             for row in range(0, count, BLOCK_ROWS):
                 panel = row_address(panels, column // BLOCK_COLUMNS)
                 multiply_block(row_address(points, row), points.shape[1], panel, block_at)
                 for i in range(min(BLOCK_ROWS, count - row)):
                     codes = array_at(row_address(out, first + row + i) + column, BLOCK_COLUMNS, np.uint8)
-                    for j in range(BLOCK_COLUMNS):
-                        code = block[i * BLOCK_COLUMNS + j] + offset
-                        code = code if code > 0 else np.float32(0)
-                        codes[j] = np.int32(code if code < 127 else np.float32(127))
+                    errors[first + row + i] += _round(grid, block[i], codes)
+
+
+class Coded(NamedTuple):
+    codes: U8Rows
+    squared_errors: F32  # of rounding to the grid
 
 
 class Coder:
@@ -88,26 +115,28 @@ class Coder:
         self.kind, self.placement, self.basis = kind, placement, basis
         depth, self.size = basis.shape
         self.width = self.size // 2 if kind == NIBBLES else self.size
+        self._item_grid = Grid(60.0, 120.0, 8.0) if kind == NIBBLES else Grid(63.5, 127.0, 1.0)
+        self._query_grid = self._item_grid._replace(step=1.0)
         self._panels = zeros((self.size // BLOCK_COLUMNS, depth * BLOCK_COLUMNS), np.float32)
         self._panels[:] = (
             basis.reshape(depth, -1, BLOCK_COLUMNS).swapaxes(0, 1).reshape(len(self._panels), -1)
         )
 
-    def _bytes(self, values: Blobs, is_query: bool, middle: float) -> U8Rows:
-        out, depth = np.empty((values.length, self.size), np.uint8), len(self.basis)
-        points = np.zeros((BLOCK_ROWS if values.length <= BLOCK_ROWS else 8 * BLOCK_ROWS, depth), np.float32)
-        _encode(self.placement, self._panels, middle, values, is_query, np.empty(depth), points, out)
-        return out
+    def _coded(self, values: Blobs, is_query: bool, grid: Grid) -> Coded:
+        n, depth = values.length, len(self.basis)
+        coded = Coded(np.empty((n, self.size), np.uint8), np.empty(n, np.float32))
+        points = np.zeros((BLOCK_ROWS if n <= BLOCK_ROWS else 8 * BLOCK_ROWS, depth), np.float32)
+        _encode(self.placement, self._panels, grid, values, is_query, np.empty(depth), points, *coded)
+        return coded
 
-    def items(self, values: Blobs) -> U8Rows:
-        codes = self._bytes(values, False, 64)
-        return (
-            codes[:, : self.width] >> 3 | codes[:, self.width :] >> 3 << 4 if self.kind == NIBBLES else codes
-        )
+    def items(self, values: Blobs) -> Coded:
+        codes, errors = self._coded(values, False, self._item_grid)
+        if self.kind == NIBBLES:
+            codes = codes[:, : self.width] >> 3 | codes[:, self.width :] * np.uint8(2)
+        return Coded(codes, errors)
 
-    def queries(self, values: Blobs) -> U8Rows:
-        # A nibble stands for the bottom of its step of 8, so the query shifts down to match.
-        return self._bytes(values, True, 60.5 if self.kind == NIBBLES else 64)
+    def queries(self, values: Blobs) -> Coded:
+        return self._coded(values, True, self._query_grid)
 
     def errors(self, values: Blobs) -> np.ndarray:
         """For each item, the squared length of what its code leaves out, by projection and by clipping."""

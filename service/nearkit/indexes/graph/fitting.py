@@ -130,13 +130,13 @@ def _codes_of(coder: Coder, values: Blobs, slots: np.ndarray) -> np.ndarray:
     """A few at a time, and each once: copies of very long vectors would outweigh the collection."""
     distinct, places = np.unique(slots, return_inverse=True)
     parts = np.array_split(distinct, 1 + len(distinct) * values.width // _SAMPLE_NUMBERS)
-    return np.concatenate([coder.items(values.take(part)) for part in parts])[places]
+    return np.concatenate([coder.items(values.take(part)).codes for part in parts])[places]
 
 
 def _judged(coder: Coder, queries: Blobs, codes: np.ndarray, others: np.ndarray, true: np.ndarray) -> Fit:
     if coder.kind == NIBBLES:
         codes = np.hstack([codes << 3 & 0x78, codes >> 1 & 0x78])
-    gaps = codes.reshape(len(true), -1, coder.size).astype(np.float32) - coder.queries(queries)[:, None]
+    gaps = codes.reshape(len(true), -1, coder.size).astype(np.float32) - coder.queries(queries).codes[:, None]
     coded = np.take_along_axis(np.einsum("ijk,ijk->ij", gaps, gaps), others, axis=1)
     # Ties in the codes count against them, and ties in the truth for them.
     shortlist = np.lexsort((-true, coded), axis=1)[:, :_SHORTLIST]

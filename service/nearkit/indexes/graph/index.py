@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkit.indexes.graph.answer import answer, beam_for, rescoring
+from nearkit.indexes.graph.bounds import CodeBounds, gain_of
 from nearkit.indexes.graph.building import Builder, Scratches, pools_in
 from nearkit.indexes.graph.coder import Coder, Placement
 from nearkit.indexes.graph.fitting import fit_codes
@@ -18,7 +19,7 @@ from nearkit.kernels import bitset, jit
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8
 from nearkit.kernels.memory import with_room, zeros
-from nearkit.spaces.sketch import Arrays
+from nearkit.spaces.sketch import Arrays, Sketched
 from nearkit.spaces.space import Space
 from nearkit.spaces.vectors import VectorSpace
 
@@ -41,6 +42,8 @@ class Wear:
     twin_share: float = 0
     noise: float = 0
     entries_at: int = 0  # `added` when the entries were drawn
+    gain: float = 0  # see bounds.py; 0 where the codes give no bounds
+    rounding: float = 0  # the largest error of an item's code
 
 
 class Graph(Index):
@@ -75,6 +78,7 @@ class Graph(Index):
         if isinstance(base, VectorSpace) and (fit := fit_codes(base, values, build)):
             self._coder, self._wear.noise = fit.coder, min(fit.noise, 1.0)
             self._wear.usual_error = float(np.quantile(self._errors(values, 256), 0.99))
+            self._wear.gain = 0 if base.signed else gain_of(fit.coder.basis)
         self._state = self._blank(values, values.length), Scratches(values.length)
 
     def _errors(self, values: Blobs, most: int) -> np.ndarray:
@@ -95,12 +99,15 @@ class Graph(Index):
         web.links[first:last], web.twins[first:last] = -1, -1
         self._state = web, scratches
         if coder := self._coder:
+            roundings = [self._wear.rounding]
 
             def encode(start: int, end: int) -> None:
                 build.halt.check()
-                web.codes[start:end] = coder.items(values.span(start, end))
+                web.codes[start:end], squared_errors = coder.items(values.span(start, end))
+                roundings.append(float(squared_errors.max()) ** 0.5)
 
             build.workers.spans(encode, first, last, _ENCODED_AT_ONCE)
+            self._wear.rounding = max(roundings)
         self._longest = max(self._longest, values.span(first, last).longest())
         builder, wear = Builder(self.space, self._longest, scratches, build), self._wear
         twins_found = builder.insert(web, first, last)
@@ -130,6 +137,12 @@ class Graph(Index):
         grown = codable and self.count > 4 * max(wear.fitted, 32)
         return grown or wear.strays > max(64, 0.03 * self.count)
 
+    def sketched(self) -> Sketched | None:
+        count, wear = self.count, self._wear  # the count first: it is the last to rise
+        if not (self._coder and wear.gain):
+            return None
+        return Sketched(CodeBounds(self._coder, wear.gain, wear.rounding), self._state[0].codes, count)
+
     def least_effort(self, k: int) -> int:
         return max(2, k // 3)
 
@@ -139,7 +152,7 @@ class Graph(Index):
     def search(self, task: Task, effort: int) -> None:
         web, scratches = self._state
         if self._coder:
-            queries = Blobs.of_rows(self._coder.queries(task.queries))
+            queries = Blobs.of_rows(self._coder.queries(task.queries).codes)
         else:  # the task's values reach every node that may be linked while this search runs
             web, queries = web._replace(values=task.values), task.queries
         k = task.slots.shape[1] if task.radius == np.inf else min(task.slots.shape[1], _RADIUS_HITS)
