@@ -1,6 +1,7 @@
 """The REST API as a program in any language sees it."""
 
 import base64
+import gc
 import json
 import signal
 import socket
@@ -14,6 +15,7 @@ import nearkit
 from nearkit.api import bodies, lanes
 from nearkit.engine.backend import OPERATIONS
 from nearkit.models import replies
+from nearkit_client import Invalid
 from tests.servers import Server, eventually, post, read_reply
 
 POINTS = "/v1/collections/points"
@@ -168,6 +170,18 @@ def test_waiting_searches_are_answered_together_and_fail_alone(server):
             return searches is not good or server.metric("nearkit_shared_searches_total") > before
 
         eventually(shared, "searches to be answered together")
+
+
+def test_parsing_many_small_lists_is_not_drawn_out_by_the_collector():
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    body, before = b"[" + b"[]," * 500_000 + b"[]]", collections()
+    assert len(bodies.parse(body)) == 500_001
+    assert collections() - before <= 2
+    with pytest.raises(Invalid):
+        bodies.parse(body[:-1])
+    assert gc.isenabled()
 
 
 def test_large_bodies_wait_for_room(server):

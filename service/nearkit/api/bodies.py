@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import gc
 from typing import Any
 
 from pydantic_core import from_json
@@ -23,12 +24,16 @@ class Hangup(Exception):
 
 def parse(body: bytes) -> Any:
     """NaN and infinities are let through, for the check of their field to name the item."""
+    # The parser keeps the GIL. With many small lists, most of that time went to looking for cycles in them.
+    gc.disable()
     try:
         return from_json(
             body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=True, cache_strings="keys"
         )
     except ValueError as error:
         reason = str(error)
+    finally:
+        gc.enable()
     if "recursion" in reason:
         raise Invalid(f"body: is nested too deeply; the limit is {limits.NESTING} levels")
     if "hex escape" in reason or "surrogate" in reason:
