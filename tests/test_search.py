@@ -51,6 +51,7 @@ def test_fewer_items_than_k(db, index):
         ({"exact": True, "recall": 0.9}, "at most one"),
         ({"recall": 1.5}, "recall"),
         ({"group_size": 2}, "group_by"),
+        ({"group_by": "n", "group_size": 1001}, "group_size"),
         ({"include": ["vector"]}, "include"),
         ({"filter": {"n": {"$gte ": 1}}}, "gte"),
         ({"filter": {"$or": []}}, "or"),

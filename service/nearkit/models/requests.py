@@ -136,7 +136,8 @@ class SearchOptions(Model):
         if self.group_size is not None:
             if self.group_by is None:
                 raise ValueError("group_size needs group_by")
-            if (self.offset + (self.k or 1)) * self.group_size > limits.ITEMS:
+            groups = self.wanted if self.radius is None else self.k or 1
+            if (self.offset + groups) * self.group_size > limits.ITEMS:
                 raise ValueError(f"(offset + k) × group_size must be at most {limits.ITEMS}")
         if self.diverse is not None:
             if self.group_by is not None or self.offset:
