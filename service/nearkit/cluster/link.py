@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 Listener = Callable[[Msg], Awaitable[None]]
 PATIENCE_BEATS = 15  # counted, not timed, so that a process that was paused gives up on nobody
+_STUCK_BEATS = 3  # without a connection; the library's own way back can take for ever
 _CONNECT_SECONDS = 5
+_FLUSH_SECONDS = 1.0  # the longest that a sender waits for a full connection; its message stays queued
 _PIECE_BYTES = 1 << 20
 _PIECE_SECONDS = 10.0
 _FRAME = struct.Struct("<16sQQ")  # the sender, its key for the further pieces, and the whole size
@@ -45,7 +47,7 @@ class Link:
         self._listeners: list[tuple[str, str, Listener]] = [(self.of(self.node, "piece"), "", self._give)]
         self._parked: dict[int, _Parked] = {}
         self._keys = itertools.count()
-        self._complaint = ""
+        self._complaint, self._absent_beats = "", 0
 
     def of(self, node: str, topic: str) -> str:
         return f"{self.prefix}.node.{node}.{topic}"
@@ -70,6 +72,7 @@ class Link:
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.2,  # type: ignore[arg-type]
                     ping_interval=3,
+                    flush_timeout=_FLUSH_SECONDS,
                     inbox_prefix=f"{self.prefix}.inbox",
                     **self._options.nats_login(),  # type: ignore[arg-type]
                 )
@@ -137,14 +140,17 @@ class Link:
             parked.beats += 1
             if parked.beats > PATIENCE_BEATS:
                 del self._parked[key]
-        if self._client.is_closed:  # the library gives up after some of the server's errors
+        self._absent_beats = 0 if self.connected else self._absent_beats + 1
+        if self._absent_beats > _STUCK_BEATS:  # it first waits for a silent server to take what is unsent
+            await self.close()
+        if self._client.is_closed:  # the library also gives up after some of the server's errors
             with suppress(Unavailable):
                 await self.connect()
+                await self._reconnected()
 
     async def close(self) -> None:
-        with suppress(OSError, nats.errors.Error):
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                await self._client.close()
+        """On a stuck connection the library waits, or raises a CancelledError that is not the caller's."""
+        await asyncio.gather(asyncio.wait_for(self._client.close(), _FLUSH_SECONDS), return_exceptions=True)
 
 
 def _reason(error: Exception) -> str:
