@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nearkit
+from nearkit import limits
 from nearkit_client import Invalid, TooLarge
 from tests import oracle, test_client, test_items, test_search, test_server, test_set_search
 from tests.cluster import whole_cluster
@@ -145,6 +146,33 @@ def test_messages_of_many_megabytes_go_both_ways(db):
     wide.upsert(range(700), rows)
     assert np.array_equal([item.value for item in wide.get(range(700))], rows)
     assert np.concatenate(wide.search_batch(rows, k=1).ids).tolist() == [*range(700)]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({}, "payloads"), ({"group_by": "text", "include": []}, "group_by")]
+)
+def test_the_limits_on_a_reply_hold_for_a_batch_that_is_answered_in_runs(server, db, options, named):
+    db.create("heavy", metric="l2", dim=1).upsert([1], [[0]], [{"text": "x" * 1_000_000}])
+    body = {"queries": [[0]] * 300, "radius": 1} | options  # the client would split it
+    reply = server.http.post("/v1/collections/heavy/search/batch", json=body)
+    assert reply.status_code == 413 and named in reply.json()["detail"]
+
+
+def test_values_that_only_pass_between_nodes_are_not_held_to_the_limit_on_a_reply(server, db):
+    rows = np.eye(2, limits.DIM, dtype=np.float32)
+    db.create("wide", metric="l2", dim=limits.DIM, index="flat").upsert([0, 1], rows)
+    count = limits.REPLY_BYTES // rows[0].nbytes + 1
+    reply = server.http.post("/v1/collections/wide/search/batch", json={"ids": [0] * count})
+    assert reply.status_code == 200
+    assert [result["hits"][0]["id"] for result in reply.json()["results"]] == [1] * count
+
+
+def test_more_groups_within_a_radius_than_a_reply_holds(db):
+    count = 2 * limits.ITEMS + 1000
+    points = db.create("line", metric="l2", dim=1, index="flat")
+    points.upsert(range(count), np.arange(count)[:, None], [{"n": n} for n in range(count)])
+    hits = points.search([0], radius=count, group_by="n", group_size=3, include=[])
+    assert (hits.ids.tolist(), hits.truncated) == ([*range(limits.ITEMS)], True)
 
 
 def test_the_recall_target_holds_overall_and_info_sums_the_shards(cluster, db):

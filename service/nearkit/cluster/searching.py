@@ -2,7 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
@@ -18,7 +19,7 @@ from nearkit.cluster.tasks import Fields, fields_of
 from nearkit.engine.grouping import spread_out
 from nearkit.engine.planner import Planner
 from nearkit.engine.predicting import predict_by
-from nearkit.engine.reading import Included, condition_of
+from nearkit.engine.reading import Included, check_groups_size, condition_of
 from nearkit.engine.searching import read_queries, too_many_hits
 from nearkit.engine.view import View
 from nearkit.models.geometry import Predict
@@ -36,6 +37,9 @@ _TUNING = {"exact", "recall", "epsilon", "effort"}
 class _Queries(NamedTuple):
     values: Any  # a list or an array
     ids: Sequence[int | str] | None  # if they are stored items
+
+
+_Runs = Callable[[slice], _Queries]
 
 
 def _encoded(ids: Sequence[int | str]) -> list[bytes]:
@@ -69,17 +73,10 @@ def search(round: Round, request: Search | SearchBatch) -> Answers:
         raise too_many_hits()
     condition_of(request.filter)
 
-    # A run of queries at a time, since a shard must also give the hits that the merge will skip.
-    depth = min(limits.ITEMS, (request.offset + request.wanted) * (request.group_size or 1))
-    step = limits.ITEMS // request.diverse if request.diverse else limits.BATCH_HITS // depth
-    chunks, total = [], 0
-    for first in range(0, max(1, count), step):
-        run = slice(first, first + step)
-        queries = _Queries(values[run], None) if ids is None else _stored(round, ids[run])
-        chunks.append(_answer(round, request, queries))
-        if (total := total + len(chunks[-1].ids)) > limits.BATCH_HITS:
-            raise too_many_hits()
-    answers = joined(chunks)
+    def queries_in(run: slice) -> _Queries:
+        return _Queries(values[run], None) if ids is None else _stored(round, ids[run])
+
+    answers = _answer(round, request, queries_in, count)
     for fact in answers.explain or ():
         fact["took_ms"] = (time.perf_counter() - started) * 1000 / count
     return answers
@@ -94,21 +91,47 @@ def predict(round: Round, request: Predict) -> dict[str, Any]:
     )
 
 
-def _answer(round: Round, request: SearchOptions, queries: _Queries) -> Answers:
-    """Payloads come with the hits, unless most of them would be thrown away."""
+def _answer(round: Round, request: SearchOptions, queries_in: _Runs, count: int) -> Answers:
+    """Payloads come with the hits, unless most would be thrown away, or runs could add up past the limit."""
     included = Included.of(request.include)
-    if not (included.value or request.offset or request.diverse or request.group_by):
-        try:
-            return _merged(round, request, queries, request.include)
-        except TooLarge:
-            pass  # one shard's hits may be, where the best of all are not
-    answers = _merged(round, request, queries, ["witness"] if included.witness else [])
+    wasteful = included.value or request.offset or request.diverse or request.group_by
+    if count <= _run_length(request) and not wasteful:
+        with suppress(TooLarge):  # one shard's hits may be, where the best of all are not
+            return _merged(round, request, queries_in(slice(count)), request.include)
+    answers = _in_runs(round, request, queries_in, count, ["witness"] if included.witness else [])
     if included.payload or included.value:
         include = ["payload"] if request.include is None else request.include
         view, slots, included = fetch(round, _encoded(answers.ids.tolist()), include)
         answers.payloads = included.payloads(view, slots)
         answers.values = included.values(round.space, view, slots)
     return answers
+
+
+def _run_length(request: SearchOptions) -> int:
+    """Queries to ask for at a time, since a shard must also give the hits that the merge will skip."""
+    depth = min(limits.ITEMS, (request.offset + request.wanted) * (request.group_size or 1))
+    return limits.ITEMS // request.diverse if request.diverse else limits.BATCH_HITS // depth
+
+
+def _in_runs(
+    round: Round, request: SearchOptions, queries_in: _Runs, count: int, include: list[str]
+) -> Answers:
+    chunks: list[Answers] = []
+    step, first, hits, group_bytes = min(_run_length(request), max(1, count)), 0, 0, 0
+    while first < count or not chunks:
+        try:
+            chunks.append(_merged(round, request, queries_in(slice(first, first + step)), include))
+        except TooLarge:  # what passes between the nodes, which may be far more than the reply
+            if step == 1:
+                raise
+            step = (step + 1) // 2
+            continue
+        first += step
+        if (hits := hits + len(chunks[-1].ids)) > limits.BATCH_HITS:
+            raise too_many_hits()
+        group_bytes += sum(len(str(group)) for group in chunks[-1].groups or ())
+        check_groups_size(group_bytes)
+    return joined(chunks)
 
 
 def _merged(round: Round, request: SearchOptions, queries: _Queries, include: list[str] | None) -> Answers:
@@ -185,7 +208,13 @@ def _members(round: Round, fields: Fields, queries: _Queries, asks: dict[int, di
 
 
 def _spread(round: Round, hits: Hits, queries: int, k: int) -> np.ndarray:
-    view, slots, _ = fetch(round, _encoded(hits.ids.tolist()), ["value"])
+    try:
+        view, slots, _ = fetch(round, _encoded(hits.ids.tolist()), ["value"])
+    except TooLarge:
+        raise TooLarge(
+            f"diverse: the values to choose from are over the limit of {limits.REPLY_BYTES >> 20} MiB "
+            "per shard; choose from fewer"
+        ) from None
     planner = cast(Planner, SimpleNamespace(view=view, halt=round.halt))  # all that `spread_out` uses
     spans = itertools.pairwise(hits.offsets(queries).tolist())
     chosen = [start + spread_out(planner, slots[start:end], k) for start, end in spans]

@@ -83,7 +83,8 @@ def members(collection: Collection, planner: Planner, fields: Fields, asks: list
             mask[own] = False
         alive = bitset.from_mask(mask) & view.alive
         narrowed = dataclasses.replace(view, alive=alive, live=bitset.size(alive), _remembered={})
-        request = SearchBatch.parse(fields | {"queries": [ask["query"]], "k": len(ask["groups"])})
+        k = fields["k"] and len(ask["groups"])  # as many as a radius holds may be too many to ask for
+        request = SearchBatch.parse(fields | {"queries": [ask["query"]], "k": k})
         found.append(search(planner._replace(view=narrowed), collection.space, request, collection.recall))
     return found
 

@@ -62,15 +62,19 @@ def _each_payload(view: View, versions: np.ndarray, halt: Halt | None) -> Iterat
         yield view.payloads.at(version).tobytes()
 
 
-def groups_of(view: View, slots: np.ndarray, path: str, halt: Halt) -> list[Any]:
-    """Each slot's value at the path. An item that many queries hit is read once."""
-    distinct, places = np.unique(view.versions_of(slots), return_inverse=True)
-    groups = [value_at(load_payload(payload), path) for payload in _each_payload(view, distinct, halt)]
-    if np.array([len(str(group)) for group in groups])[places].sum() > limits.REPLY_BYTES:
+def check_groups_size(size: int) -> None:
+    if size > limits.REPLY_BYTES:
         raise TooLarge(
             f"group_by: the hits' groups are over the limit of {limits.REPLY_BYTES >> 20} MiB per reply; "
             "send fewer queries, or group by a shorter field"
         )
+
+
+def groups_of(view: View, slots: np.ndarray, path: str, halt: Halt) -> list[Any]:
+    """Each slot's value at the path. An item that many queries hit is read once."""
+    distinct, places = np.unique(view.versions_of(slots), return_inverse=True)
+    groups = [value_at(load_payload(payload), path) for payload in _each_payload(view, distinct, halt)]
+    check_groups_size(np.array([len(str(group)) for group in groups])[places].sum())
     return [groups[place] for place in places.tolist()]
 
 
