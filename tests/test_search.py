@@ -62,6 +62,19 @@ def test_bad_searches_name_their_cause(db, options, named):
         loaded(db, [[0, 0]]).search([0, 0], **options)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_dot_reports_zero_without_a_sign(db, dtype):
+    hits = loaded(db, [[0, 1], [0, -1], [0, 0]], metric="dot", dtype=dtype).search([1, 0])
+    assert repr([*hits.distances.tolist(), float(db.distance([1, 0], [0, 1], metric="dot"))]) == repr(
+        [0.0] * 4
+    )
+
+
+@pytest.mark.parametrize("set_distance", ["maxsim", "chamfer"])
+def test_dot_between_sets_reports_zero_without_a_sign(db, set_distance):
+    assert repr(float(db.distance([[1, 0]], [[0, 1]], metric="dot", set_distance=set_distance))) == "0.0"
+
+
 def test_epsilon_is_refused_under_dot(db):
     with pytest.raises(Invalid, match="epsilon"):
         loaded(db, [[0, 1]], metric="dot").search([0, 1], epsilon=0.1)

@@ -113,11 +113,16 @@ class Cosine(VectorSpace):
         return encoded
 
 
+@strict
+def _negated(product: float) -> float:
+    return 0.0 - product  # a plain minus would turn 0.0 into -0.0
+
+
 @callback
 def _negated_product(probe: State, address: int, size: int, cutoff: float) -> float:
     if is_wide(probe, size):
-        return -_products(query_of(probe), array_at(address, probe.dim, np.float64), 1.0)[0]
-    return -_products(query_of(probe), array_at(address, probe.dim, np.float32), 1.0)[0]
+        return _negated(_products(query_of(probe), array_at(address, probe.dim, np.float64), 1.0)[0])
+    return _negated(_products(query_of(probe), array_at(address, probe.dim, np.float32), 1.0)[0])
 
 
 class Dot(VectorSpace):
