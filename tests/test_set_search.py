@@ -1,9 +1,17 @@
 """Collections of sets, through the database."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 import nearkit
+from nearkit.engine.database import Database
+from nearkit.kernels.workers import Halt
+from nearkit.models.requests import Search, Upsert
+from nearkit.models.settings import Settings
+from nearkit.spaces.sets.space import SetSpace
+from nearkit_client import Timeout
 from tests import oracle
 from tests.sets import random_sets
 
@@ -76,3 +84,22 @@ def test_a_users_function_need_not_be_a_metric(db):
     expected = {"hausdorff": max(there.max(), back.max()), "chamfer": there.mean() + back.mean()}
     for set_distance, true in expected.items():
         assert db.distance(a, b, metric="uphill", set_distance=set_distance) == pytest.approx(true)
+
+
+def test_a_halt_stops_a_witness(tmp_path, monkeypatch):
+    halt, witness, found = Halt(), SetSpace.witness, []
+
+    def at_the_deadline(*arguments):
+        halt.stop(Timeout("stop"))
+        found.append(witness(*arguments))
+        return found[-1]
+
+    request = Search(query=[[0], [5]], include=["witness"])
+    with closing(Database(tmp_path)) as db:
+        db.create("sets", Settings(metric="l2", dim=1, set_distance="hausdorff"))
+        db.run("sets", "upsert", Upsert(ids=[1], values=[[[0], [6]]]), halt)
+        assert db.run("sets", "search", request, halt).witnesses == [[1, 1]]
+        monkeypatch.setattr(SetSpace, "witness", at_the_deadline)
+        with pytest.raises(Timeout):
+            db.run("sets", "search", request, halt)
+    assert found == [[0, 0]], "no point was measured"

@@ -109,8 +109,9 @@ def search(planner: Planner, space: Space, request: Search | SearchBatch, defaul
     if included.witness:
         answers.witnesses = []
         for q, slot in zip(np.repeat(np.arange(queries.length), hits.sizes), hits.slots, strict=True):
-            planner.halt.check()
-            answers.witnesses.append(space.witness(queries.at(int(q)), view.values.at(slot)))
+            witness = space.witness(queries.at(int(q)), view.values.at(slot), planner.halt.address)
+            planner.halt.check()  # a halted kernel just returns, its work half done
+            answers.witnesses.append(witness)
     if request.group_by:
         answers.groups = groups_of(view, hits.slots, request.group_by, planner.halt)
     if request.explain:

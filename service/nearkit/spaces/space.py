@@ -54,7 +54,7 @@ class Space(ABC):
         """How these values show that an unproven space is no metric, so that no tree may serve it."""
         return None
 
-    def witness(self, query: U8, item: U8) -> list[int] | None:
+    def witness(self, query: U8, item: U8, halt: int) -> list[int] | None:
         """The positions of the pair of points that decides the distance, where one pair does."""
         return None
 

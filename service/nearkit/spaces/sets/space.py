@@ -7,7 +7,6 @@ from pydantic import Field
 
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import U8
-from nearkit.kernels.workers import Halt
 from nearkit.models.base import Model
 from nearkit.models.settings import split_choice
 from nearkit.spaces.probe import Probe
@@ -81,11 +80,11 @@ class SetSpace(Space):
         anchors = Anchors(self.point, arrays["anchors"])
         return AnchorSketch(anchors, self.kind, self.quantile, float(arrays["step"][0]))
 
-    def witness(self, query: U8, item: U8) -> list[int] | None:
+    def witness(self, query: U8, item: U8, halt: int) -> list[int] | None:
         if self.kind > DIRECTED:
             return None
-        pair, never = Blobs.of_sizes(np.concatenate([query, item]), np.array([len(query), len(item)])), Halt()
-        return self.between(pair, 0.0, never.address)[1]
+        pair = Blobs.of_sizes(np.concatenate([query, item]), np.array([len(query), len(item)]))
+        return self.between(pair, 0.0, halt)[1]
 
     def between(self, pair: Blobs, epsilon: float, halt: int) -> tuple[float, list[int] | None]:
         probe = set_probe(self.point, self.kind, self.quantile, pair.longest(), 0 if self.signed else epsilon)
