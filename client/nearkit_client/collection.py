@@ -77,7 +77,7 @@ class CollectionMethods(GeometryMethods):
                 if timeout is not None and time.monotonic() - start > timeout:
                     raise Timeout(f"still indexing after {timeout:g} s: {info['pending']:,} items pending")
                 yield Pause(pause)
-                pause = min(0.001 + (time.monotonic() - start) / 100, _LONGEST_POLL)
+                pause = min(1.5 * pause, _LONGEST_POLL)
 
     @operation
     def backup(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Steps[int]:

@@ -13,6 +13,7 @@ import xxhash
 
 from nearkit.kernels.blobs import NO_OFFSETS, Blobs
 from nearkit.kernels.jit import U8
+from nearkit.kernels.memory import HUGE_PAGE
 from nearkit.storage.snapshot import Damaged
 
 # Python's own mmap keeps a descriptor open per map, and can't map past the end of a file.
@@ -23,6 +24,7 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 _LEAST_MAP = 1 << 16
+_LEAST_PADDED = 16 << 20
 _OVERREAD = 8  # an empty list's first offset is read too, and past the file's end that is a SIGBUS
 _NOTHING = np.zeros(8, np.uint8)
 
@@ -42,6 +44,19 @@ class _Mapping:
         }
 
 
+def _padding(start: int, end: int) -> bytes:
+    """Linux caches a file in a huge page only if one write covers it. That spares a TLB miss per value."""
+    begins_a_page = start <= end // HUGE_PAGE * HUGE_PAGE
+    return bytes(-end % HUGE_PAGE if begins_a_page and end >= _LEAST_PADDED else 0)
+
+
+def _read_in_huge_pages(descriptor: int, size: int) -> None:
+    """Through a map of its own: on the lasting one, each miss in data that outgrows RAM would read 2 MiB."""
+    with suppress(AttributeError, OSError), mmap.mmap(descriptor, size, prot=mmap.PROT_READ) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::HUGE_PAGE]
+
+
 class Tape:
     """Bytes in a file. They are written by system call, so a full disk is an error and not a SIGBUS."""
 
@@ -56,9 +71,9 @@ class Tape:
         # A file made anew under a mapping would take writes that no reader ever sees.
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT * (self.mapped is _NOTHING), 0o600)
         try:
-            written = 0
+            written, padding = 0, _padding(self.size, self.size + len(data))
             while written < len(data):
-                written += os.pwrite(descriptor, data[written:].data, self.size + written)
+                written += os.pwritev(descriptor, [data[written:].data, padding], self.size + written)
             self._cover(descriptor, self.size + len(data))
         finally:
             os.close(descriptor)
@@ -95,6 +110,7 @@ class Tape:
             with self.path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size < size:
                     raise Damaged(f"{self.path.name} is cut short")
+                _read_in_huge_pages(file.fileno(), size)
                 self._cover(file.fileno(), size)
         except OSError as error:
             raise Damaged(f"{self.path.name} can't be read: {error.strerror}") from error
