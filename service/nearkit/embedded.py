@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -18,9 +19,9 @@ from nearkit_client.steps import Call, Pause, Steps, Transport, drive
 class EmbeddedTransport(Transport):
     remote = False
 
-    def __init__(self, backend: Backend, address: str) -> None:
+    def __init__(self, backend: Backend, address: str, pause: Callable[[float], None] = time.sleep) -> None:
         self.address = address
-        self._backend = backend
+        self._backend, self._pause = backend, pause
         self._halt = Halt()  # one for all calls: only closing stops them
 
     def run(self, steps: Steps[Any]) -> Any:
@@ -28,7 +29,7 @@ class EmbeddedTransport(Transport):
 
     def _perform(self, step: Call | Pause) -> Any:
         if isinstance(step, Pause):
-            return time.sleep(step.seconds)
+            return self._pause(step.seconds)
         if self._halt.reason:
             raise Unavailable("the database is closed")
         backend, (action, name, fields, _, _, file) = self._backend, step
@@ -63,4 +64,5 @@ class EmbeddedTransport(Transport):
 
 
 def connect(directory: str | os.PathLike[str], threads: int | None = None) -> Client:
-    return Client.over(EmbeddedTransport(Database(directory, threads), os.fspath(directory)))
+    database = Database(directory, threads)
+    return Client.over(EmbeddedTransport(database, os.fspath(directory), database.pause))

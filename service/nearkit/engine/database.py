@@ -71,6 +71,10 @@ class Database(Backend):
         self._starter.start()
         atexit.register(self.close)
 
+    def pause(self, seconds: float) -> None:
+        """Sleep between looks at a collection's info, but no longer than a build takes to end."""
+        self._crew.rebuilding.pause(seconds)
+
     def _start(self) -> None:
         try:
             names = self.catalog.names()

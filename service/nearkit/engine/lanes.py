@@ -32,6 +32,11 @@ class Lane:
             self._changed.wait_for(lambda: job not in self._running)
             self._due.pop(job, None)
 
+    def pause(self, seconds: float) -> None:
+        """Sleep, but only until a job ends or is asked for."""
+        with self._changed:
+            self._changed.wait(seconds)
+
     def _next(self) -> Job | None:
         with self._changed:
             while not self._closed:
