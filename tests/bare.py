@@ -1,5 +1,7 @@
 """Driving a space and an index directly, without a database around them."""
 
+import ctypes
+
 import numpy as np
 
 from nearkit.indexes.index import Build
@@ -36,3 +38,14 @@ def search(index, values, queries, k, *, allowed=None, effort=0, **options):
     index.search(task, effort)
     sort_hits(task)
     return task
+
+
+def lower_bounds(bounds, queries, rows):
+    """From each of eight queries to each row: the first four together, and the others one by one."""
+    call, prepared = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6), bounds.prepare(queries)
+    slots, out = np.arange(len(rows), dtype=np.int32), np.empty((8, 1024), np.float32)
+    for address, q in [(bounds.bound_four, 0), *((bounds.bound, q) for q in range(4, 8))]:
+        call(address)(
+            prepared[q].ctypes.data, rows.ctypes.data, slots.ctypes.data, len(rows), out[q].ctypes.data
+        )
+    return out[:, : len(rows)]

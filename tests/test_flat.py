@@ -1,14 +1,12 @@
 """The exact scan, and the byte codes whose bounds it trusts."""
 
-import ctypes
-
 import numpy as np
 import pytest
 
 from nearkit.indexes.registry import new_index
 from nearkit.kernels import bitset
 from tests import oracle
-from tests.bare import BUILD, encode, everything, search, space_of
+from tests.bare import BUILD, encode, everything, lower_bounds, search, space_of
 
 SHAPES = {
     "plain": lambda rng, x: x,
@@ -31,14 +29,8 @@ def test_bounds_are_true(metric, shape):
         points = SHAPES[shape](rng, rng.normal(size=(203, dim))).astype(dtype)
         values = encode(space, points)
         sketch = space.fit_sketch(values.span(0, 50))
-        rows, prepared = sketch.encode(values), sketch.prepare(values.span(0, 8))
-        call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
-        slots, bounds = np.arange(203, dtype=np.int32), np.empty((8, 1024), np.float32)
-        for address, q in [(sketch.bound_four, 0), *((sketch.bound, q) for q in range(4, 8))]:
-            call(address)(
-                prepared[q].ctypes.data, rows.ctypes.data, slots.ctypes.data, 203, bounds[q].ctypes.data
-            )
-        for query, bound in zip(points, bounds[:, :203], strict=False):
+        bounds = lower_bounds(sketch, values.span(0, 8), sketch.encode(values))
+        for query, bound in zip(points, bounds, strict=False):
             true = oracle.distances(metric, query, points)
             true = np.sqrt(2 * true) if metric == "cosine" else true
             assert (bound <= true).all()

@@ -103,13 +103,11 @@ class Planner(NamedTuple):
             step = min(step, max(16, -(-n // self.workers.threads)))
         if n <= step:
             return execute(view, flat, index, effort, queries, question, self.halt)
-        parts: dict[int, Found] = {}
 
-        def run(first: int, last: int) -> None:
-            parts[first] = execute(view, flat, index, effort, queries.span(first, last), question, self.halt)
+        def run(first: int) -> Found:
+            return execute(view, flat, index, effort, queries.span(first, first + step), question, self.halt)
 
-        self.workers.spans(run, 0, n, step)
-        return Found.joined([parts[first] for first in sorted(parts)])
+        return Found.joined(self.workers.map(run, range(0, n, step)))
 
     def _kind(self, question: Question) -> str:
         """Searches of one kind are taken to cost the same, and to need the same effort."""

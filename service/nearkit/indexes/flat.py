@@ -81,7 +81,7 @@ class Flat(Index):
 
     def _sieved(self) -> Sketched | None:
         count = self._sketched  # before the rows, which grow first
-        return self._sketch and Sketched(self._sketch, self._rows, count)
+        return Sketched(self._sketch, self._rows, count) if self._sketch else None
 
     def search(self, task: Task, effort: int) -> None:
         self.search_from(task, 0)
@@ -91,7 +91,7 @@ class Flat(Index):
         sketched, n = self._sieved(), task.queries.length
         if (
             sketched
-            and (last := min(sketched.count, task.limit)) - first > 32
+            and (last := min(sketched.length, task.limit)) - first > 32
             and task.matching > 2 * task.slots.shape[1] * (task.radius == np.inf)
         ):
             bounds, held = sketched.bounds, np.empty((min(n, _QUERIES_AT_ONCE), HELD + TILE), np.int64)

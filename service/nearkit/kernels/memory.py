@@ -12,15 +12,18 @@ from nearkit.kernels.native import LINE
 HUGE_PAGE = 2 << 20
 
 
-def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeroed and aligned to a cache line. Untouched parts of a large one take no memory."""
+def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, sparse: bool = False) -> np.ndarray:
+    """Zeroed and aligned to a cache line. Untouched parts of a large one take no memory.
+
+    If only a few spots will be touched, `sparse` keeps each from taking a huge page.
+    """
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     if size < HUGE_PAGE:
         block, alignment = np.zeros(size + LINE, np.uint8), LINE
     else:
         memory = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         with suppress(AttributeError, OSError):  # huge pages spare a TLB miss per node, where they exist
-            memory.madvise(mmap.MADV_HUGEPAGE)
+            memory.madvise(mmap.MADV_NOHUGEPAGE if sparse else mmap.MADV_HUGEPAGE)
         block, alignment = np.frombuffer(memory, np.uint8), HUGE_PAGE
     start = -block.ctypes.data % alignment
     return block[start : start + size].view(dtype).reshape(shape)

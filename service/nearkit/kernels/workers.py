@@ -2,10 +2,14 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import numpy as np
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class Halt:
@@ -59,10 +63,23 @@ class Workers:
         for future in started:
             future.result()
 
+    def map(self, work: Callable[[Given], Made], inputs: Sequence[Given]) -> list[Made]:
+        made: dict[int, Made] = {}
+        self.each(lambda i: made.setdefault(i, work(inputs[i])), len(inputs))
+        return [made[i] for i in range(len(inputs))]
+
     def spans(self, work: Callable[[int, int], object], first: int, last: int, step: int) -> None:
         """Call work(start, end) on pieces of at most `step` that cover first to last - 1."""
         starts = range(first, last, step)
         self.each(lambda part: work(starts[part], min(starts[part] + step, last)), len(starts))
+
+    def tapered(self, work: Callable[[int, int], object], count: int, least: int, most: int) -> None:
+        """Like `spans`, in pieces that shrink toward the end, so that the threads finish together."""
+        edges = [0]
+        while left := count - edges[-1]:
+            share = most if self.threads == 1 else max(least, left // (2 * self.threads))
+            edges.append(edges[-1] + min(left, most, share))
+        self.each(lambda part: work(edges[part], edges[part + 1]), len(edges) - 1)
 
     def close(self) -> None:
         self._pool.shutdown()

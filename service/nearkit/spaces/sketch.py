@@ -56,11 +56,11 @@ class Sketch(Bounds):
 
 
 class Sketched(NamedTuple):
-    """The rows of slots 0 to `count` - 1, and how to read them."""
+    """The rows of slots 0 to `length` - 1, and how to read them."""
 
     bounds: Bounds
     rows: U8Rows
-    count: int
+    length: int
 
 
 _call_bound = function_at(types.int64, *[types.int64] * 5)

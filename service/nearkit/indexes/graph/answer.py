@@ -15,8 +15,9 @@ from nearkit.kernels.jit import I32, I64, I64Rows, inlined, kernel
 from nearkit.kernels.native import LINE, address_of, array_at, prefetch, prefetch_span, stack_space
 from nearkit.spaces.probe import aim, halted
 
-_AHEAD_BYTES = 6 << 10
+_AHEAD_BYTES = 8 << 10
 _LISTED = 256
+_ALL = 1 << 40
 
 
 class Rescoring(NamedTuple):
@@ -58,25 +59,34 @@ def _shortlist(web: Web, task: Task, keys: I64, rule: Rescoring) -> tuple[int, i
 
 
 @inlined
-def _rescore(web: Web, task: Task, q: int, keys: I64, listed: I32) -> None:
-    """Measure to each wanted slot a few steps after asking for its value."""
-    fetched = measured = place = 0
-    slot, ahead = -1, max(2, _AHEAD_BYTES // max(task.values.width, 512))
-    aim(task.probe, task.queries, q)
+def _rescore(web: Web, task: Task, batch: I32, pools: I64Rows, counts: I64) -> None:
+    """Measure to the wanted slots of each pool's first nodes, a few steps after asking for their values.
+
+    The asking runs on into the next query's pool, so that memory never stands idle.
+    """
+    listed = array_at(stack_space(2048), (2, _LISTED), np.int32)
+    fetched = measured = i = place = 0
+    slot, aimed, ahead = -1, -1, max(2, _AHEAD_BYTES // max(task.values.width, 512))
     while not halted(task.probe):
-        while fetched - measured < ahead and (slot >= 0 or place < len(keys)):
+        while fetched - measured < ahead and i < len(batch):
             if slot < 0:
-                slot = node_of(keys[place])
+                if place == counts[i]:
+                    i, place = i + 1, 0
+                    continue
+                slot = node_of(pools[i, BLOCK + place])
                 place += 1
             if wanted(task, slot):
-                listed[fetched & (_LISTED - 1)] = slot
+                listed[0, fetched & (_LISTED - 1)], listed[1, fetched & (_LISTED - 1)] = batch[i], slot
                 address, size = locate(task.values, slot)
                 prefetch_span(address, min(size, 64 * LINE))
                 fetched += 1
             slot = web.twins[slot]
         if measured == fetched:
             break
-        consider(task, q, listed[measured & (_LISTED - 1)])
+        if listed[0, measured & (_LISTED - 1)] != aimed:
+            aimed = listed[0, measured & (_LISTED - 1)]
+            aim(task.probe, task.queries, aimed)
+        consider(task, aimed, listed[1, measured & (_LISTED - 1)])
         measured += 1
 
 
@@ -92,28 +102,31 @@ def answer(
     pools: I64Rows,
 ) -> int:
     """Search for the queries named. Those that need a wider beam move to the front, and are counted."""
-    steps, listed = (
-        array_at(stack_space(512), len(pools), np.int64),
-        array_at(stack_space(1024), _LISTED, np.int32),
-    )
-    narrow = 0
+    tallies = array_at(stack_space(768), (3, len(pools)), np.int64)
+    steps, counts, slots = tallies[0], tallies[1], tallies[2]
+    openings, narrow = array_at(stack_space(256), len(pools), np.float64), 0
     for first in range(0, len(which), len(pools)):
         batch = which[first : first + len(pools)]
         walk(web, task.probe, queries, batch, beam, scratch, pools, steps)
         for i in range(len(batch)):
-            for key in pools[min(i + 1, len(batch) - 1), BLOCK : BLOCK + min(beam.size, rule.needed + 8)]:
+            for key in pools[i, BLOCK : BLOCK + min(beam.size, 2 * rule.least + 4)]:
                 prefetch(address_of(web.twins) + 4 * node_of(key))
-            q, keys = batch[i], pools[i, BLOCK : BLOCK + beam.size]
+        for i in range(len(batch)):
+            keys = pools[i, BLOCK : BLOCK + beam.size]
+            counts[i], slots[i] = _shortlist(web, task, keys, rule)
+            if keys[beam.size - 1] == EMPTY and beam.width == beam.size:
+                slots[i] = _ALL  # the walk ran out of nodes
+            counts[i] *= slots[i] >= rule.needed
+            openings[i] = task.cutoffs[batch[i]]
+        _rescore(web, task, batch, pools, counts)
+        for i in range(len(batch)):
+            q = batch[i]
             task.evaluated[q] += steps[i]
-            nodes, slots = _shortlist(web, task, keys, rule)
-            full, opening = keys[beam.size - 1] != EMPTY or beam.width < beam.size, task.cutoffs[q]
-            if slots >= rule.needed or not full:
-                _rescore(web, task, q, keys[:nodes], listed)
-                # A radius is covered only once the pool reaches well past it.
-                if task.radius == np.inf or not full or 3 * task.sizes[q] + rule.needed <= 2 * slots:
-                    continue
+            # A radius is covered only once the pool reaches well past it.
+            uncovered = task.radius < np.inf and 3 * task.sizes[q] + rule.needed > 2 * slots[i]
+            if slots[i] < rule.needed or uncovered:
                 task.sizes[q] = 0
-                task.cutoffs[q] = task.horizons[q] = opening
-            which[narrow] = q
-            narrow += 1
+                task.cutoffs[q] = task.horizons[q] = openings[i]
+                which[narrow] = q
+                narrow += 1
     return narrow

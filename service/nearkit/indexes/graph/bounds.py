@@ -51,7 +51,8 @@ def _bound_each(query: int, queries: int, rows: int, slots: I32, out: int) -> No
             each = (codes, codes + step, codes + 2 * step, codes + 3 * step)
             _sum_four(nibbles, each, four, width, (at, at + apart, at + 2 * apart, at + 3 * apart))
     for q in range(queries):
-        facts, bounds = array_at(query + q * step, 6, np.float32), array_at(out + q * apart, last + 1, np.float32)
+        facts = array_at(query + q * step, 6, np.float32)
+        bounds = array_at(out + q * apart, len(slots), np.float32)
         error, per_code, noise = facts[_ERROR], facts[_PER_CODE], facts[_NOISE]
         for i in range(len(bounds)):
             gap = np.sqrt(np.float32(np.float32(bounds[i]).view(np.int32))) - error

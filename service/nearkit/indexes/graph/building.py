@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkit.indexes.graph.link import choose_links, join, mirror, nearest_of
 from nearkit.indexes.graph.pool import padded
-from nearkit.indexes.graph.walk import MOST_ENTRIES, Beam, Scratch
+from nearkit.indexes.graph.walk import LANES, MOST_ENTRIES, Beam, Scratch
 from nearkit.indexes.graph.web import RING, VALUES, Web
 from nearkit.indexes.index import Build
 from nearkit.kernels.jit import I32, I32Rows, I64Rows
@@ -41,8 +41,8 @@ class Scratches:
 
 def pools_in(keys: np.ndarray, beam: Beam) -> I64Rows:
     width = padded(beam.size)
-    if 4 * width > len(keys):
-        keys = zeros(4 * width, np.int64)
+    if LANES * width > len(keys):
+        keys = zeros(LANES * width, np.int64)
     return keys[: min(WALKS_AT_ONCE, len(keys) // width) * width].reshape(-1, width)
 
 
@@ -91,7 +91,7 @@ class Builder:
             if not first and done >= 2 * entries_at:
                 web, entries_at = web._replace(entries=self.entries(web, order[:done])), done
             # Nodes of one batch don't see each other, and new items may be near only one another.
-            batch = order[done : done + max(1, min(done // (8 if first else 24), _LARGEST_BATCH))]
+            batch = order[done : done + max(1, min(done // 8, last // 32, _LARGEST_BATCH))]
             twins += self._insert_batch(web, batch)
             done += len(batch)
         return twins
@@ -112,7 +112,7 @@ class Builder:
             with self.probe() as probe:
                 mirror(web, probe, nodes, part, parts)
 
-        workers.spans(choose, 0, len(nodes), min(256, -(-len(nodes) // parts)))
+        workers.tapered(choose, len(nodes), 2 * LANES, 1024)
         join(web, nodes, equals)
         workers.each(link_back, parts)
         return int(np.count_nonzero(equals >= 0))

@@ -138,9 +138,9 @@ class Coder:
     def queries(self, values: Blobs) -> Coded:
         return self._coded(values, True, self._query_grid)
 
-    def errors(self, values: Blobs) -> np.ndarray:
-        """For each item, the squared length of what its code leaves out, by projection and by clipping."""
-        points = placed(self.placement, values)
-        kept = np.clip(np.einsum("ij,jk", points, self.basis), -64, 64)
+    def errors(self, values: Blobs, most: int) -> np.ndarray:
+        """For some items, the squared length of what a code leaves out, by projection and by clipping."""
+        points = placed(self.placement, values.take(np.arange(0, values.length, -(-values.length // most))))
+        kept = np.clip(np.einsum("ij,jk", points, self.basis), -64, 64)  # `@` would wake BLAS's threads
         gain = np.einsum("ij,ij", self.basis, self.basis) / min(self.basis.shape)
         return np.einsum("ij,ij->i", points, points) * gain - np.einsum("ij,ij->i", kept, kept)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkit.indexes.graph.answer import answer, beam_for, rescoring
-from nearkit.indexes.graph.bounds import CodeBounds, gain_of
+from nearkit.indexes.graph.bounds import CodeBounds
 from nearkit.indexes.graph.building import Builder, Scratches, pools_in
 from nearkit.indexes.graph.coder import Coder, Placement
 from nearkit.indexes.graph.fitting import fit_codes
@@ -23,7 +23,7 @@ from nearkit.spaces.sketch import Arrays, Sketched
 from nearkit.spaces.space import Space
 from nearkit.spaces.vectors import VectorSpace
 
-_ENCODED_AT_ONCE = 4096
+_ENCODED_AT_ONCE = 256, 4096
 _RADIUS_HITS = 8  # what a first walk allows for, before it is known how many a radius holds
 _SCANNED_PER_EXPANSION = 40  # about what expanding a node costs, in items scanned
 _LEAST_SCANNED_PER_EXPANSION = 4
@@ -66,7 +66,6 @@ class Graph(Index):
     def _blank(self, values: Blobs, room: int) -> Web:
         kind, width = (self._coder.kind, self._coder.width) if self._coder else (VALUES, 0)
         links, twins = zeros((room, DEGREE), np.int32), zeros(room, np.int32)
-        links[:], twins[:] = -1, -1
         signed = self.space.signed and kind == VALUES
         return Web(
             kind, signed, zeros((room, width), np.uint8), values, links, twins, np.empty((0, 0), np.int32)
@@ -77,13 +76,22 @@ class Graph(Index):
         self._coder, self._wear = None, Wear(fitted=values.length)
         if isinstance(base, VectorSpace) and (fit := fit_codes(base, values, build)):
             self._coder, self._wear.noise = fit.coder, min(fit.noise, 1.0)
-            self._wear.usual_error = float(np.quantile(self._errors(values, 256), 0.99))
-            self._wear.gain = 0 if base.signed else gain_of(fit.coder.basis)
+            self._wear.usual_error, self._wear.gain = fit.usual_error, fit.gain
         self._state = self._blank(values, values.length), Scratches(values.length)
 
-    def _errors(self, values: Blobs, most: int) -> np.ndarray:
-        assert self._coder
-        return self._coder.errors(values.take(np.arange(0, values.length, -(-values.length // most))))
+    def _set_up_slots(self, web: Web, first: int, last: int, build: Build) -> None:
+        roundings = [self._wear.rounding]
+
+        def set_up(start: int, end: int) -> None:
+            build.halt.check()
+            start, end = first + start, first + end
+            web.links[start:end], web.twins[start:end] = -1, -1
+            if self._coder:
+                web.codes[start:end], squared_errors = self._coder.items(web.values.span(start, end))
+                roundings.append(float(squared_errors.max()) ** 0.5)
+
+        build.workers.tapered(set_up, last - first, *_ENCODED_AT_ONCE)
+        self._wear.rounding = max(roundings)
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
         first, last = self.count, values.length
@@ -96,18 +104,8 @@ class Graph(Index):
             codes, links, twins = (with_room(array, last) for array in (web.codes, web.links, web.twins))
             web, scratches = web._replace(codes=codes, links=links, twins=twins), Scratches(len(links))
         web = web._replace(values=values)
-        web.links[first:last], web.twins[first:last] = -1, -1
         self._state = web, scratches
-        if coder := self._coder:
-            roundings = [self._wear.rounding]
-
-            def encode(start: int, end: int) -> None:
-                build.halt.check()
-                web.codes[start:end], squared_errors = coder.items(values.span(start, end))
-                roundings.append(float(squared_errors.max()) ** 0.5)
-
-            build.workers.spans(encode, first, last, _ENCODED_AT_ONCE)
-            self._wear.rounding = max(roundings)
+        self._set_up_slots(web, first, last, build)
         self._longest = max(self._longest, values.span(first, last).longest())
         builder, wear = Builder(self.space, self._longest, scratches, build), self._wear
         twins_found = builder.insert(web, first, last)
@@ -117,9 +115,8 @@ class Graph(Index):
             wear.added += last - first
             if self._coder:
                 # Data that has moved or spread is clipped; data that has shrunk falls on the same codes.
-                poor = (
-                    self._errors(values.span(first, last), 32) > 2 * wear.usual_error + 16 * self._coder.size
-                )
+                errors = self._coder.errors(values.span(first, last), 32)
+                poor = errors > 2 * wear.usual_error + 16 * self._coder.size
                 wear.strays += (last - first) * (poor.mean() - 2 * wear.twin_share) + twins_found
                 wear.strays = max(0.0, wear.strays)
         if not first or wear.added - wear.entries_at > last // 20:
@@ -180,6 +177,7 @@ class Graph(Index):
         new = type(self)(self.space, self.parameters)
         new._coder, new._longest, new._wear = self._coder, self._longest, replace(self._wear, removed=removed)
         web, scratches = new._blank(values, len(kept)), Scratches(len(kept))
+        web.links[:], web.twins[:] = -1, -1
         np.take(old.codes, kept, 0, web.codes, "clip")
         slots, heirs = np.full(self.count, -1, np.int32), np.empty(self.count, np.int32)
         slots[kept] = np.arange(len(kept))

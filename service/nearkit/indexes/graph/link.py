@@ -11,6 +11,7 @@ from nearkit.spaces.probe import halted
 
 MOST_CANDIDATES = 252
 NEW_DEGREE, PRUNED_DEGREE = 24, 26  # under DEGREE, so that most mirrored links need no pruning
+_MIRRORED_AT_ONCE, _ROWS_AHEAD = 32, 16
 _SLACK = 18  # in sixteenths: how much nearer, by squared distance, a kept node must be to shadow another
 
 
@@ -119,22 +120,22 @@ def _link_back(web: Web, probe: int, source: int, target: int, candidates_at: in
 def mirror(web: Web, probe: int, nodes: I32, part: int, parts: int) -> None:
     """Link back to the new nodes from those rows that this part owns."""
     candidates = stack_space(256)
-    for i in range(len(nodes)):
+    owed = array_at(stack_space(8192), (2, _MIRRORED_AT_ONCE * DEGREE), np.int32)  # from, to
+    for first in range(0, len(nodes), _MIRRORED_AT_ONCE):
         if halted(probe):
             return
-        if i + 2 < len(nodes):
-            fetch_links(web, nodes[i + 2])
-        ahead, row = web.links[nodes[min(i + 1, len(nodes) - 1)]], web.links[nodes[i]]
-        for column in range(1, DEGREE):
-            if ahead[column] < 0:
-                break
-            if np.uint32(ahead[column]) % np.uint32(parts) == part:
-                fetch_links(web, ahead[column])
-        for column in range(1, DEGREE):
-            if row[column] < 0:
-                break
-            if np.uint32(row[column]) % np.uint32(parts) == part:
-                _link_back(web, probe, row[column], nodes[i], candidates)
+        for node in nodes[first + _MIRRORED_AT_ONCE : first + 2 * _MIRRORED_AT_ONCE]:
+            fetch_links(web, node)
+        count = 0
+        for node in nodes[first : first + _MIRRORED_AT_ONCE]:
+            for source in web.links[node, 1 : NEW_DEGREE + 1]:
+                owed[0, count], owed[1, count] = source, node
+                count += (source >= 0) & ((source * 0x9E3779B1 & 0xFFFFFFFF) * parts >> 32 == part)
+        for i in range(-_ROWS_AHEAD, count):
+            if i + _ROWS_AHEAD < count:
+                fetch_links(web, owed[0, i + _ROWS_AHEAD])
+            if i >= 0:
+                _link_back(web, probe, owed[0, i], owed[1, i], candidates)
 
 
 @kernel

@@ -20,7 +20,7 @@ from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import array_at, ranked_float, row_address, stack_space
 from nearkit.spaces.probe import aim, halted
 
-LANES = 4
+LANES = 8
 MOST_ENTRIES = 124  # in a row of `Web.entries`
 _SPARE = 128
 
@@ -34,9 +34,8 @@ class Scratch(NamedTuple):
 
     @staticmethod
     def of(nodes: int) -> "Scratch":
-        return Scratch(
-            zeros((LANES, nodes // 512 * 64 + 64), np.uint8), np.empty((LANES, nodes + _SPARE), np.int32)
-        )
+        seen = zeros((LANES, nodes // 512 * 64 + 64), np.uint8)
+        return Scratch(seen, zeros((LANES, nodes + _SPARE), np.int32, sparse=True))
 
 
 class Beam(NamedTuple):
@@ -133,7 +132,7 @@ def walk(
     Queries are codes, or values if the web has none. With no `queries` at all, `which` names nodes.
     """
     count = 1 if web.kind == VALUES else min(LANES, len(which))
-    lanes, space, unpacked = stack_space(256), stack_space(1536), stack_space(4096)
+    lanes, space, unpacked = stack_space(512), stack_space(1536), stack_space(8192)
     for i in range(count):
         array_at(lanes + 64 * i, 8, np.int64)[_WALK] = -1
     started = finished = turn = 0
