@@ -4,6 +4,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import nearkit
-from benchmarks.curves import METRICS, Point, Vectors, own_sweep, rate_at, sweep
+from benchmarks.curves import METRICS, Point, Vectors, rate_at, sweep
 from benchmarks.harness import K, Table, against, answered_by, loaded, seconds
 from benchmarks.peer_libraries import PEERS
 from tests.servers import Server, process_memory
@@ -21,15 +22,23 @@ PLOT = Path(__file__).parents[2] / "docs" / "images" / "recall-rate.png"
 RECALLS = (0.95, 0.99)
 UNTIL = 0.992
 
+Search = Callable[[int], Any]  # from an effort to each query's ids
 
-def side_by_side(searches: dict[str, Callable[[int], Any]], true: np.ndarray) -> dict[str, list[Point]]:
+
+def graph_search(collection: Any, queries: np.ndarray) -> Search:
+    assert answered_by(collection, queries, effort=K)[0] == {"hnsw": 1}
+    return lambda effort: collection.search_batch(queries, K, effort=effort).ids
+
+
+def side_by_side(searches: dict[str, Search], truths: dict[str, np.ndarray]) -> dict[str, list[Point]]:
     """Each library's best of three rounds, taken in turns, since a machine's speed drifts."""
     curves = {
-        name: sweep(search, true, 7 if name == "nearkit" else K, UNTIL, 1)
+        name: sweep(search, truths[name], K if name in PEERS else 7, UNTIL, 1)
         for name, search in searches.items()
     }
     for _ in range(2):
         for name, search in searches.items():
+            true = truths[name]
             curves[name] = [
                 point._replace(rate=max(point.rate, len(true) / seconds(partial(search, point.effort), 1)))
                 for point in curves[name]
@@ -37,14 +46,41 @@ def side_by_side(searches: dict[str, Callable[[int], Any]], true: np.ndarray) ->
     return curves
 
 
-def indexing_seconds(data: Vectors, threads: int, effort: int) -> tuple[float, float]:
-    """Wall time to build the graph over stored items, and to answer the queries."""
-    with loaded(data.base, threads=threads, index="flat", **data.settings) as (collection, _, _):
+def thread_gains(data: Vectors, effort: int) -> tuple[float, float]:
+    """One thread's wall time over two's: to build the graph over stored items, and to answer the queries."""
+
+    def switch(collection: Any, index: str) -> float:
         start = time.perf_counter()
-        collection.patch(index="hnsw")
+        collection.patch(index=index)
         collection.wait()
-        built = time.perf_counter() - start
-        return built, seconds(lambda: collection.search_batch(data.queries, K, effort=effort), rounds=5)
+        return time.perf_counter() - start
+
+    with (
+        loaded(data.base, threads=1, index="flat", **data.settings) as (one, _, _),
+        loaded(data.base, threads=2, index="flat", **data.settings) as (two, _, _),
+    ):
+        builds = []
+        for _ in range(3):
+            for collection in (one, two):
+                switch(collection, "flat")
+            builds.append([switch(collection, "hnsw") for collection in (one, two)])
+        searches = [
+            [seconds(partial(each.search_batch, data.queries, K, effort=effort)) for each in (one, two)]
+            for _ in range(3)
+        ]
+    building, searching = (np.divide(*np.min(times, axis=0)) for times in (builds, searches))
+    return building, searching
+
+
+def tenfold_slowdown(data: Vectors) -> float:
+    """The time per query at recall 0.95, on all the items over that on a tenth."""
+    with ExitStack() as stack:
+        searches, truths = {}, {}
+        for name, part in (("whole", data), ("tenth", data._replace(base=data.base[: len(data.base) // 10]))):
+            collection = stack.enter_context(loaded(part.base, **part.settings)).collection
+            searches[name], truths[name] = graph_search(collection, data.queries), part.truth()
+        curves = side_by_side(searches, truths)
+    return rate_at(curves["tenth"], 0.95) / rate_at(curves["whole"], 0.95)
 
 
 def own_resident_bytes(pid: int) -> int:
@@ -54,8 +90,8 @@ def own_resident_bytes(pid: int) -> int:
     return process_memory(pid, "VmRSS") - (sum(map(int, mapped)) << 10)
 
 
-def served(data: Vectors) -> tuple[int, float]:
-    """A real server's memory for the data after loading and searching; its restart against an empty start."""
+def served(data: Vectors) -> tuple[int, int, float]:
+    """A real server's memory for the data after plain and after exact searches; its restart ÷ empty start."""
     with tempfile.TemporaryDirectory() as directory, Server(directory, "--threads", "1") as server:
 
         def restart(first_answer: bool) -> float:
@@ -76,8 +112,13 @@ def served(data: Vectors) -> tuple[int, float]:
             collection.wait()
             for first in range(0, 1000, 100):
                 collection.search_batch(data.queries[first : first + 100], K)
-        memory = own_resident_bytes(server.pid) - empty
-        return memory, min(restart(True) for _ in range(2)) / empty_start
+            collection.wait()
+            plain = own_resident_bytes(server.pid) - empty
+            collection.search_batch(data.queries[:100], K, exact=True)
+            collection.wait()
+            collection.search_batch(data.queries[:100], K, exact=True)
+        exact = own_resident_bytes(server.pid) - empty
+        return plain, exact, min(restart(True) for _ in range(2)) / empty_start
 
 
 def plot(curves: dict[str, dict[str, list[Point]]]) -> None:
@@ -100,7 +141,10 @@ def run(quick: bool) -> list[Table]:
     )
     costs = Table(
         "Loading and memory",
-        ["dataset", "CPU s", "hnswlib's", "ratio", "MB", "hnswlib's", "ratio", "restart ÷ empty start"],
+        [
+            *("dataset", "CPU s", "hnswlib's", "ratio", "MB", "hnswlib's", "ratio"),
+            *("MB after exact searches", "restart ÷ empty start"),
+        ],
     )
     scaling = Table("Scaling", ["dataset", "what", "ratio"])
     curves = {}
@@ -112,10 +156,9 @@ def run(quick: bool) -> list[Table]:
         true = data.truth()
         peers = {library: make(data.base) for library, make in PEERS.items()}
         with loaded(data.base, **data.settings) as (collection, cpu_seconds, _):
-            assert answered_by(collection, data.queries, effort=K)[0] == {"hnsw": 1}
-            searches = {"nearkit": lambda effort: collection.search_batch(data.queries, K, effort=effort).ids}  # noqa: B023
+            searches = {"nearkit": graph_search(collection, data.queries)}
             searches |= {library: partial(peer.search, data.queries) for library, peer in peers.items()}
-            points = curves[name] = side_by_side(searches, true)
+            points = curves[name] = side_by_side(searches, dict.fromkeys(searches, true))
         _, peer_seconds, peer_bytes = peers["hnswlib"]
         del peers, searches
         for recall in RECALLS:
@@ -132,22 +175,18 @@ def run(quick: bool) -> list[Table]:
                 over_hnswlib,
             )
 
-        memory, restart = served(data)
+        memory, after_exact, restart = served(data)
         costs.add(
             *(name, cpu_seconds, peer_seconds, against(cpu_seconds / peer_seconds, most=1 / 8)),
             *(memory / 1e6, peer_bytes / 1e6, against(memory / peer_bytes, most=0.5)),
-            against(restart, most=3),
+            *(after_exact / 1e6, against(restart, most=3)),
         )
         effort = next(point.effort for point in points["nearkit"] if point.recall >= 0.95)
-        one, two = (indexing_seconds(data, threads, effort) for threads in (1, 2))
-        scaling.add(name, "two threads ÷ one, building", against(one[0] / two[0], least=1.8))
-        scaling.add(name, "two threads ÷ one, searching", against(one[1] / two[1], least=1.8))
+        for what, gain in zip(("building", "searching"), thread_gains(data, effort), strict=True):
+            scaling.add(name, f"two threads ÷ one, {what}", against(gain, least=1.8))
 
-    tenth = data._replace(base=data.base[: len(data.base) // 10])
-    with loaded(tenth.base, **tenth.settings) as (collection, _, _):
-        rate = rate_at(own_sweep(collection, tenth.queries, tenth.truth(), 0.95), 0.95)
-    slowdown = rate / rate_at(points["nearkit"], 0.95)
-    scaling.add(name, "time per query at recall 0.95, whole ÷ tenth", against(slowdown, most=2.5))
+    slowdown = against(tenfold_slowdown(data), most=2.5)
+    scaling.add(name, "time per query at recall 0.95, whole ÷ tenth", slowdown)
     if not quick:
         plot(curves)
     return [rates, costs, scaling]
