@@ -12,10 +12,10 @@ from nearkit.kernels.native import LINE
 HUGE_PAGE = 2 << 20
 
 
-def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, sparse: bool = False) -> np.ndarray:
+def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, huge: bool = True) -> np.ndarray:
     """Zeroed and aligned to a cache line. Untouched parts of a large one take no memory.
 
-    If only a few spots will be touched, `sparse` keeps each from taking a huge page.
+    Where only a few spots will be touched, huge pages would waste most of theirs.
     """
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     if size < HUGE_PAGE:
@@ -23,7 +23,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, sparse: bool = False) 
     else:
         memory = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         with suppress(AttributeError, OSError):  # huge pages spare a TLB miss per node, where they exist
-            memory.madvise(mmap.MADV_NOHUGEPAGE if sparse else mmap.MADV_HUGEPAGE)
+            memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
         block, alignment = np.frombuffer(memory, np.uint8), HUGE_PAGE
     start = -block.ctypes.data % alignment
     return block[start : start + size].view(dtype).reshape(shape)

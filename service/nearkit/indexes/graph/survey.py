@@ -2,6 +2,8 @@
 
 import math
 import operator
+import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkit.indexes.graph.coder import Placement, placed
+from nearkit.indexes.graph.pool import BLOCK, EMPTY, LOWEST, insert, key_of
 from nearkit.indexes.graph.web import LONGEST_CODE
 from nearkit.indexes.index import Build
 from nearkit.kernels.blobs import Blobs
-from nearkit.kernels.memory import zeros
+from nearkit.kernels.jit import F32Rows, I64Rows, kernel
+from nearkit.kernels.native import float_rank, row_address
 from nearkit.kernels.workers import Workers
 from nearkit.spaces.codes import CHORD, PRODUCT
 from nearkit.spaces.vectors import VectorSpace
@@ -20,6 +24,8 @@ from nearkit.spaces.vectors import VectorSpace
 NEIGHBORS, HITS = 48, 10
 _SAMPLE_ROWS, _SAMPLE_NUMBERS, _CACHED_NUMBERS = 4096, 1 << 24, 1 << 18
 _QUERIES, _SEARCHED = 64, 250_000
+_POOL = (NEIGHBORS // BLOCK + 1) * BLOCK
+_NO_KEYS = np.repeat([LOWEST, EMPTY], [BLOCK, _POOL])
 
 
 class Survey(NamedTuple):
@@ -61,6 +67,15 @@ def _principal_axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return span @ axes, variances
 
 
+@kernel
+def _keep_nearest(gaps: F32Rows, first: int, pools: I64Rows) -> None:
+    for q in range(len(gaps)):
+        for i in range(gaps.shape[1]):
+            key = key_of(float_rank(gaps[q, i]), first + i)
+            if key < pools[q, BLOCK + _POOL - 1]:
+                insert(row_address(pools, q) + 8 * BLOCK, _POOL, key)
+
+
 def survey(space: VectorSpace, values: Blobs, build: Build) -> Survey:
     """Neighbors are sought among a good part of the items, since gaps depend on the density."""
     workers = build.workers
@@ -69,15 +84,17 @@ def survey(space: VectorSpace, values: Blobs, build: Build) -> Survey:
     placement, queries = _placement(space, values, sample, workers), sample.span(0, _QUERIES)
     targets, count = placed(placement, queries, is_query=True), min(values.length, _SEARCHED)
     step = max(NEIGHBORS + 1, _CACHED_NUMBERS // targets.shape[1])
-    gaps = zeros((len(targets), count), np.float32)
+    pools: dict[int, I64Rows] = defaultdict(lambda: np.tile(_NO_KEYS, (len(targets), 1)))  # by thread
 
     def compare(first: int) -> None:
         build.halt.check()
         points = placed(placement, values.span(first, min(first + step, count)))
-        gaps[:, first : first + step] = np.einsum("ij,ij->i", points, points) - 2 * (targets @ points.T)
+        gaps = np.einsum("ij,ij->i", points, points) - 2 * (targets @ points.T)
+        _keep_nearest(gaps, first, pools[threading.get_ident()])
 
     def nearest(q: int) -> tuple[np.ndarray, np.ndarray]:
-        slots = np.argpartition(gaps[q], NEIGHBORS)[: NEIGHBORS + 1]
+        keys = np.sort(np.concatenate([rows[q, BLOCK:] for rows in pools.values()]))[: NEIGHBORS + 1]
+        slots = np.minimum((keys & 0xFFFFFFFF) >> 1, count - 1)  # a gap that overflowed leaves a place empty
         true = np.square(placed(placement, values.take(slots)) - targets[q]).sum(axis=1)
         others = np.argsort(true)[1:]  # the nearest is the query itself, or as good as
         return slots[others], true[others]

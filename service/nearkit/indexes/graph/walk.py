@@ -35,7 +35,7 @@ class Scratch(NamedTuple):
     @staticmethod
     def of(nodes: int) -> "Scratch":
         seen = zeros((LANES, nodes // 512 * 64 + 64), np.uint8)
-        return Scratch(seen, zeros((LANES, nodes + _SPARE), np.int32, sparse=True))
+        return Scratch(seen, zeros((LANES, nodes + _SPARE), np.int32, huge=False))
 
 
 class Beam(NamedTuple):
