@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import nearkit
+from nearkit.indexes.borrower import Borrower
 from nearkit.indexes.graph import fitting
 from nearkit.indexes.graph.web import BYTES, NIBBLES
 from nearkit.indexes.registry import new_index
 from tests import oracle
-from tests.bare import BUILD, encode, everything, lower_bounds, space_of
+from tests.bare import BUILD, encode, everything, lower_bounds, search, space_of
 from tests.test_flat import SHAPES
 from tests.test_graph import clustered
 
@@ -83,14 +84,37 @@ def test_plain_searches_need_no_second_set_of_codes(tmp_path, points, metric):
 
 
 @pytest.mark.parametrize("options", [{"exact": True}, {"recall": 1}, {"filter": {"odd": 1}}])
-def test_exact_or_filtered_searches_bring_them_for_good(tmp_path, points, options):
+def test_exact_or_filtered_searches_bring_them(db, points, options):
+    collection = loaded(db, points)
+    collection.search_batch(points[:100], **options)
+    assert has_own_codes(collection) and collection.info()["active_index"] == "hnsw"
+    assert_exact(collection, points, range(1, COUNT, 2), filter={"odd": 1})
+
+
+def test_they_outlast_growth_compaction_and_a_restart(tmp_path, points):
     with nearkit.open(tmp_path) as db:
-        collection = loaded(db, points)
-        collection.search_batch(points[:100], **options)
-        assert has_own_codes(collection) and collection.info()["active_index"] == "hnsw"
+        collection = loaded(db, points[:2500])
+        collection.search_batch(points[:100], exact=True)
+        collection.wait()
+        collection.upsert(range(COUNT), points)
+        assert has_own_codes(collection)
+        collection.upsert(range(1500), points[:1500])
+        assert has_own_codes(collection)
     with nearkit.open(tmp_path) as db:
         assert has_own_codes(db["c"])
-        assert_exact(db["c"], points, range(1, COUNT, 2), filter={"odd": 1})
+        assert_exact(db["c"], points, range(COUNT))
+
+
+def test_a_long_tail_asks_for_them(points):
+    space = space_of("l2", dim=DIM)
+    graph, values = new_index("hnsw", space), encode(space, points)
+    graph.extend(values.span(0, 3000), everything(values), BUILD)
+    scan = Borrower(graph, values)
+    borrowed = search(scan, values, values.span(2950, 3050), 5)
+    assert scan.wants_sketch
+    scan.extend(values, everything(values), BUILD)
+    own = search(scan, values, values.span(2950, 3050), 5)
+    assert np.array_equal(own.slots, borrowed.slots) and own.evaluated.max() < 100 < borrowed.evaluated.min()
 
 
 def test_loose_bounds_bring_them(db, points):

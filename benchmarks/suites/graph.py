@@ -116,7 +116,6 @@ def served(data: Vectors) -> tuple[int, int, float]:
             plain = own_resident_bytes(server.pid) - empty
             collection.search_batch(data.queries[:100], K, exact=True)
             collection.wait()
-            collection.search_batch(data.queries[:100], K, exact=True)
         exact = own_resident_bytes(server.pid) - empty
         return plain, exact, min(restart(True) for _ in range(2)) / empty_start
 

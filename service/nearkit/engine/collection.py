@@ -96,8 +96,8 @@ class Collection:
         generation = self.store.generation
         indexes = generation.indexes  # before the view, so that they are never ahead of it
         self.upkeep.last_search = time.monotonic()
-        view, order, upkeep = generation.items.pin(), generation.id_order, self.upkeep
-        return Planner(view, indexes, order, self._workers, halt, self._races, upkeep.sampled, upkeep.changed)
+        view, order = generation.items.pin(), generation.id_order
+        return Planner(view, indexes, order, self._workers, halt, self._races, self.upkeep.sampled)
 
     def _search(self, request: Search | SearchBatch, halt: Halt) -> Answers:
         planner, start = self.planner(halt), time.thread_time()

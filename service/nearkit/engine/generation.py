@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from nearkit.engine.items import Items
 from nearkit.engine.recall import Curves
-from nearkit.indexes.flat import Borrower, Flat
+from nearkit.indexes.borrower import Borrower
+from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build, Index
 from nearkit.indexes.registry import new_index
 from nearkit.kernels.blobs import Blobs
@@ -35,6 +36,11 @@ class Indexes(NamedTuple):
         flat = Flat(space, None)
         flat.compile()
         return Indexes(flat, flat, Flat.name, Curves())
+
+    @property
+    def sketch_was_earned(self) -> bool:
+        """Whether searches have made the scan take rows of its own, though `main` could lend some."""
+        return not self.flat.borrows and self.main.sketched() is not None
 
     @property
     def each(self) -> tuple[Index, ...]:
@@ -117,14 +123,6 @@ class Generation:
         index.extend(view.values, view.alive, build)
         index.compile()
         return index
-
-    def scan_beside(self, main: Index | None, flat: Flat | None, build: Build) -> Flat:
-        """The scan for a new main index: on that one's rows if it can be, or else `flat` if that will do."""
-        if main and main.sketched():
-            return Borrower(main, self.items.view.values)
-        if flat and not flat.outdated and not isinstance(flat, Borrower):
-            return flat
-        return self.built(Flat.name, build)  # type: ignore[return-value]
 
     def remove_others(self) -> None:
         """Delete the files of every other generation. Searches that still map them are undisturbed."""

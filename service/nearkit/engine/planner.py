@@ -13,7 +13,7 @@ from nearkit.engine.execution import Found, Question, chunk_size, execute
 from nearkit.engine.generation import Indexes
 from nearkit.engine.recall import WARM, Curve, Sample
 from nearkit.engine.view import View
-from nearkit.indexes.flat import Borrower
+from nearkit.indexes.borrower import Borrower
 from nearkit.indexes.index import Index
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.workers import Halt, Workers
@@ -24,7 +24,6 @@ _FEW_WITHIN_RADIUS = 10  # with a radius, k is only a cap, and says nothing of t
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _WATCHED = 256  # of a large batch's answers, enough to notice a shift
-_LOOSE = 0.1  # the share of the items that a scan's bounds let through
 _RACE_QUERIES = 8
 _RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
 
@@ -34,6 +33,10 @@ class Demand(NamedTuple):
 
     recall: float | None = None
     effort: int | None = None
+
+    @property
+    def exact(self) -> bool:
+        return not self.effort and self.recall in (None, 1)
 
 
 class Outcome(NamedTuple):
@@ -63,13 +66,12 @@ class Planner(NamedTuple):
     halt: Halt
     races: Races
     sampled: Callable[[], None]  # tells calibration that it has work
-    outgrown: Callable[[], None]  # tells upkeep that the scan needs a sketch of its own
 
     def answer(self, queries: Blobs, question: Question, demand: Demand) -> Outcome:
         flat, main = self.indexes.flat, self.indexes.main
         matching, filtered = question.selection.matching, question.selection.matching < self.view.live
-        if filtered or not (demand.effort or 0 < (demand.recall or 0) < 1):
-            self._slowed(queries)
+        if isinstance(flat, Borrower) and (filtered or demand.exact):
+            flat.slowed(queries.length)
         if main is flat or not main.prunes or (filtered and matching <= _FEW):
             return self.scan(queries, question)
         if main.exact:
@@ -84,18 +86,7 @@ class Planner(NamedTuple):
         return self._to_target(queries, question, demand.recall)
 
     def scan(self, queries: Blobs, question: Question) -> Outcome:
-        flat = self.indexes.flat
-        found = self._run(flat, 0, queries, question)
-        if isinstance(flat, Borrower) and found.evaluated.mean() > _LOOSE * question.selection.matching:
-            self._slowed(queries)
-        return Outcome(found, 1.0)
-
-    def _slowed(self, queries: Blobs) -> None:
-        """Borrowed rows do for the few scans that back a graph, but not as a way of searching."""
-        if isinstance(flat := self.indexes.flat, Borrower) and not flat.outdated:
-            flat.slowed += queries.length
-            if flat.outdated:
-                self.outgrown()
+        return Outcome(self._run(self.indexes.flat, 0, queries, question), 1.0)
 
     def _run(self, index: Index, effort: int, queries: Blobs, question: Question) -> Found:
         view, flat, n, step = self.view, self.indexes.flat, queries.length, chunk_size(question)

@@ -1,7 +1,7 @@
 """Work done aside and swapped in: new indexes, and new generations without the dead slots."""
 
 import shutil
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from nearkit.engine.generation import Choice, Generation, Indexes
 from nearkit.engine.recall import Curves
 from nearkit.engine.store import Store
 from nearkit.engine.view import View
+from nearkit.indexes.borrower import Borrower
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build, Index
 from nearkit.kernels import bitset
@@ -47,12 +48,12 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
     """Build what is missing or outdated, while the old indexes answer."""
     generation = store.generation
     old, view = generation.indexes, generation.items.view
-    if choice != Flat.name and choice == old.choice and not needs_refit(old.main, view):
-        new = old._replace(flat=generation.scan_beside(None, old.flat, build))
-    else:
-        main = None if choice == Flat.name else generation.built(choice, build)
-        flat = generation.scan_beside(main, old.flat, build)
-        new = Indexes(flat, main or flat, choice, Curves())
+    kept = choice != Flat.name and choice == old.choice and not needs_refit(old.main, view)
+    main = None if choice == Flat.name else old.main if kept else generation.built(choice, build)
+    # A borrower holds on to its lender, so it does not outlive it.
+    reusable = not old.flat.outdated and (kept or not isinstance(old.flat, Borrower))
+    flat = _borrower(old, main, generation) or (old.flat if reusable else _scan(generation, build))
+    new = Indexes(flat, main or flat, choice, old.curves if kept else Curves())
     build.halt.check()  # a halted kernel just returns, its work half done
     with generation.index_lock:
         if store.generation is not generation or (generation.indexes is not old and _overlap(old, new)):
@@ -63,6 +64,16 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
             generation.save(store.stamp, new)  # first, so that an index that was seen ready survives a crash
         finally:
             generation.indexes = new
+
+
+def _borrower(old: Indexes, main: Index | None, generation: Generation) -> Flat | None:
+    if main and main.sketched() and not old.sketch_was_earned:
+        return Borrower(main, generation.items.view.values)
+    return None
+
+
+def _scan(generation: Generation, build: Build) -> Flat:
+    return cast(Flat, generation.built(Flat.name, build))
 
 
 def _overlap(old: Indexes, new: Indexes) -> bool:
@@ -84,7 +95,11 @@ def compact(store: Store, choice: Choice, build: Build) -> None:
             reusable = choice == indexes.choice and not needs_refit(indexes.main, view)
             carried = _carried(old, indexes.main, new, kept, build) if reusable else None
             main = carried or new.built(choice, build)
-        flat = _carried(old, indexes.flat, new, kept, build) or new.scan_beside(main, None, build)
+        flat = (
+            _borrower(indexes, main, new)
+            or _carried(old, indexes.flat, new, kept, build)
+            or _scan(new, build)
+        )
         new.indexes, new.auto = Indexes(flat, main or flat, choice, Curves()), old.auto
         new.follow(store.record, store.shard)
         for index in new.indexes.each:

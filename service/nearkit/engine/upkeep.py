@@ -15,6 +15,7 @@ from nearkit.engine.generation import Choice, Generation, Indexes
 from nearkit.engine.lanes import Lane
 from nearkit.engine.rebuilding import compact, far_behind, needs_compaction, needs_refit, reindex
 from nearkit.engine.store import Store
+from nearkit.indexes.borrower import Borrower
 from nearkit.indexes.flat import Flat
 from nearkit.indexes.index import Build
 from nearkit.indexes.registry import needs_metric
@@ -144,6 +145,8 @@ class Upkeep:
         if generation.items.has_stale_readers or not generation.index_lock.acquire(blocking=False):
             return 0.01
         try:
+            if isinstance(flat := generation.indexes.flat, Borrower):
+                flat.ask_to_extend = self._indexing.ask
             for index in generation.indexes.each:
                 # A compaction under way brings its own index, and an index swapped in may be ahead.
                 if index.count <= view.count and not far_behind(index, view):
@@ -221,6 +224,8 @@ class Upkeep:
         return view.live_from(min(index.count for index in indexes.each))
 
     def building(self, generation: Generation) -> bool:
+        if isinstance(flat := generation.indexes.flat, Borrower) and flat.wants_sketch:
+            return True
         return self._rebuild_is_due(generation) or self._save_is_due(generation) or self._rebuilding
 
     def stop(self, save: bool) -> None:

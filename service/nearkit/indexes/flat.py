@@ -1,6 +1,6 @@
 """`flat`: the exact scan. Where the space has a sketch, it bounds every item and measures few."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,14 @@ from nearkit.kernels.memory import with_room, zeros
 from nearkit.spaces.sketch import Arrays, Bounds, Sketch, Sketched, under
 from nearkit.spaces.space import Space
 
-_LEAST_SKETCHED = 256
+LEAST_SKETCHED = 256
 _SAMPLE_ITEMS, _SAMPLE_BYTES = 4096, 16 << 20
 _STEP_BYTES = 2 << 20
 _QUERIES_AT_ONCE = 128
-_MOST_SLOWED = 64
 _NO_ROWS = np.empty((0, 0), np.uint8)
 
 
-def _compile(bounds: Bounds, values: Blobs) -> object:
+def compile_bounds(bounds: Bounds, values: Blobs) -> object:
     return bounds.prepare(values.span(0, min(1, values.length))), bounds.bound, bounds.bound_four
 
 
@@ -48,13 +47,13 @@ class Flat(Index):
 
     def _use(self, sketch: Sketch | None, values: Blobs) -> None:
         if sketch is not None:
-            _compile(sketch, values)
+            compile_bounds(sketch, values)
             self._rows = np.empty((0, sketch.width), np.uint8)
         self._sketch = sketch
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
         self._added += values.length - self.count
-        if not self._fitted and values.length >= _LEAST_SKETCHED:
+        if not self._fitted and values.length >= LEAST_SKETCHED:
             order = np.random.default_rng(0).permutation(values.length)[:_SAMPLE_ITEMS]
             affordable = np.searchsorted(np.cumsum(values.sizes()[order]), _SAMPLE_BYTES)
             self._use(self.space.fit_sketch(values.take(np.sort(order[: max(16, affordable)]))), values)
@@ -74,6 +73,11 @@ class Flat(Index):
     def _cover(self, values: Blobs, count: int) -> None:
         self.scanned_bytes = count * self._rows.shape[1] or values.start(count)
         self.count = count
+
+    @property
+    def borrows(self) -> bool:
+        """Whether it reads another index's rows: see borrower.py."""
+        return False
 
     @property
     def outdated(self) -> bool:
@@ -102,11 +106,11 @@ class Flat(Index):
         if first < task.limit:
             scan(task, first)
 
-    def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Self | None:
+    def compacted(self, values: Blobs, kept: np.ndarray, build: Build) -> Any:
         if self._sketch is None or self.outdated:
             return None
         kept = kept[: np.searchsorted(kept, self.count)]
-        new = type(self)(self.space, self.parameters)
+        new = Flat(self.space, self.parameters)
         new._use(self._sketch, values)
         new._rows = np.take(self._rows, kept, 0, zeros((len(kept), self._sketch.width), np.uint8), "clip")
         new._sketched, new._fitted, new._added = len(kept), self._fitted, self._added
@@ -135,30 +139,3 @@ class Flat(Index):
         assert self.count <= values.length
         if self._sketch:
             assert np.array_equal(self._rows[: self.count], self._sketch.encode(values.span(0, self.count)))
-
-
-class Borrower(Flat):
-    """The scan on another index's rows. It takes no memory, but its bounds are looser than a sketch's."""
-
-    def __init__(self, lender: Index, values: Blobs) -> None:
-        super().__init__(lender.space, None)
-        self._lender = lender
-        self.slowed = 0  # queries that a sketch of its own would have answered much faster
-        sketched = lender.sketched()
-        assert sketched
-        _compile(sketched.bounds, values)
-        self._rows = np.empty((0, sketched.rows.shape[1]), np.uint8)
-        self._cover(values, values.length)
-
-    def extend(self, values: Blobs, alive: U8, build: Build) -> None:
-        self._cover(values, values.length)
-
-    @property
-    def outdated(self) -> bool:
-        return self.slowed >= _MOST_SLOWED
-
-    def _sieved(self) -> Sketched | None:
-        return self._lender.sketched()
-
-    def arrays(self) -> Arrays:
-        return {}
