@@ -1,5 +1,8 @@
 """The exact scan on the graph's codes: true bounds, and when it takes codes of its own."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 
@@ -123,6 +126,27 @@ def test_loose_bounds_bring_them(db, points):
     # Far off the data's sheet, so that the codes see little of any distance.
     collection.search_batch(points[:100] + 30 * np.random.default_rng(2).normal(size=(100, DIM)))
     assert has_own_codes(collection)
+
+
+def test_a_search_during_the_first_build_brings_a_sketch(db, points, monkeypatch):
+    started, go_on, fit = threading.Event(), threading.Event(), fitting._best_codes
+
+    def held(*arguments):
+        started.set()
+        go_on.wait(60)
+        return fit(*arguments)
+
+    monkeypatch.setattr(fitting, "_best_codes", held)
+    collection = db.create("c", metric="l2", dim=DIM)
+    collection.upsert(range(COUNT), points)
+    assert started.wait(60) and collection.info()["memory_bytes"] < OWN_CODES
+    assert_exact(collection, points, range(COUNT))
+    deadline = time.monotonic() + 60
+    while collection.info()["memory_bytes"] < OWN_CODES:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    go_on.set()
+    assert not has_own_codes(collection)
 
 
 def test_dot_never_borrows(db, points):

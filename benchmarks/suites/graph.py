@@ -66,7 +66,7 @@ def thread_gains(data: Vectors, effort: int) -> tuple[float, float]:
             builds.append([switch(collection, "hnsw") for collection in (one, two)])
         searches = [
             [seconds(partial(each.search_batch, data.queries, K, effort=effort)) for each in (one, two)]
-            for _ in range(3)
+            for _ in range(10)
         ]
     building, searching = (np.divide(*np.min(times, axis=0)) for times in (builds, searches))
     return building, searching

@@ -29,11 +29,15 @@ def suits_tree(space: Space, values: Blobs, slots: np.ndarray, halt: Halt | None
     return intrinsic_dimension(space, values.take(sample), halt) <= _TREE_DIMENSION
 
 
+def has_long_vectors(space: Space) -> bool:
+    return space.dtype is not None and (space.dim or 0) > _SHORT
+
+
 def index_for(space: Space, count: int, prunes: Callable[[], bool], recall_is_set: bool) -> str:
     """`prunes` is `suits_tree`, asked only if it matters."""
     if count < LEAST_ITEMS:
         return "flat"
-    if space.dtype is not None and (space.dim or 0) > _SHORT:
+    if has_long_vectors(space):
         return "hnsw"
     if prunes():
         return "vp_tree"

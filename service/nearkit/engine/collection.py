@@ -95,7 +95,7 @@ class Collection:
         """Pins the current view, until `planner.view.unpin()`."""
         generation = self.store.generation
         indexes = generation.indexes  # before the view, so that they are never ahead of it
-        self.upkeep.last_search = time.monotonic()
+        self.upkeep.searching()
         view, order = generation.items.pin(), generation.id_order
         return Planner(view, indexes, order, self._workers, halt, self._races, self.upkeep.sampled)
 

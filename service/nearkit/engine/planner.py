@@ -24,6 +24,7 @@ _FEW_WITHIN_RADIUS = 10  # with a radius, k is only a cap, and says nothing of t
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _WATCHED = 256  # of a large batch's answers, enough to notice a shift
+_LEAST_PIECE = 64  # queries
 _RACE_QUERIES = 8
 _RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
 
@@ -95,10 +96,11 @@ class Planner(NamedTuple):
         if n <= step:
             return execute(view, flat, index, effort, queries, question, self.halt)
 
-        def run(first: int) -> Found:
-            return execute(view, flat, index, effort, queries.span(first, first + step), question, self.halt)
+        def run(first: int, last: int) -> Found:
+            return execute(view, flat, index, effort, queries.span(first, last), question, self.halt)
 
-        return Found.joined(self.workers.map(run, range(0, n, step)))
+        # Each piece of a scan reads all the items, so its pieces stay large.
+        return Found.joined(self.workers.tapered(run, n, step if index is flat else _LEAST_PIECE, step))
 
     def _kind(self, question: Question) -> str:
         """Searches of one kind are taken to cost the same, and to need the same effort."""

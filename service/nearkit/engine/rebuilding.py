@@ -51,7 +51,7 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
     kept = choice != Flat.name and choice == old.choice and not needs_refit(old.main, view)
     main = None if choice == Flat.name else old.main if kept else generation.built(choice, build)
     # A borrower holds on to its lender, so it does not outlive it.
-    reusable = not old.flat.outdated and (kept or not isinstance(old.flat, Borrower))
+    reusable = old.flat.count and not old.flat.outdated and (kept or not isinstance(old.flat, Borrower))
     flat = _borrower(old, main, generation) or (old.flat if reusable else _scan(generation, build))
     new = Indexes(flat, main or flat, choice, old.curves if kept else Curves())
     build.halt.check()  # a halted kernel just returns, its work half done

@@ -22,6 +22,7 @@ from nearkit.indexes.registry import needs_metric
 from nearkit.kernels.heap import release_freed
 from nearkit.kernels.workers import Halt, Workers
 from nearkit.models.settings import Settings
+from nearkit.spaces.vectors import VectorSpace
 from nearkit_client.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class Upkeep:
         self._writers: set[object] = set()
         self._quiet_at = 0.0
         self._deferred_since: float | None = None
-        self._rebuilding = False
+        self._rebuilding = self._sketch_put_off = False
         self.flaw: str | None = None  # why a user's function can't be indexed by a tree
         self._snapshot_owed = False  # whether the indexes that answer are others than those saved
         self._calibrator = Calibrator(store, crew.allowance, self._build.halt)
@@ -88,6 +89,12 @@ class Upkeep:
 
     def sampled(self) -> None:
         self._calibration.ask()
+
+    def searching(self) -> None:
+        self.last_search = time.monotonic()
+        if self._sketch_put_off:
+            self._sketch_put_off = False
+            self.changed()
 
     def hurry(self) -> None:
         """Someone is waiting for the index: stop expecting more writes."""
@@ -145,11 +152,12 @@ class Upkeep:
         if generation.items.has_stale_readers or not generation.index_lock.acquire(blocking=False):
             return 0.01
         try:
+            self._sketch_put_off = self._awaits_lender(generation) and not self._searched()
             if isinstance(flat := generation.indexes.flat, Borrower):
                 flat.ask_to_extend = self._indexing.ask
             for index in generation.indexes.each:
                 # A compaction under way brings its own index, and an index swapped in may be ahead.
-                if index.count <= view.count and not far_behind(index, view):
+                if index.count <= view.count and not far_behind(index, view) and not self._sketch_put_off:
                     index.extend(view.values, view.alive, self._build)
                     self._build.halt.check()  # a halted kernel just returns, its work half done
         except BaseException:
@@ -160,6 +168,13 @@ class Upkeep:
         if self._rebuild_is_due(generation) or self._save_is_due(generation):
             self._rebuilds.ask()
         return None
+
+    def _awaits_lender(self, generation: Generation) -> bool:
+        """Whether a first graph is due, whose codes would replace a sketch that was made now."""
+        space, wanted = generation.space, self.wanted(generation)
+        graph_is_due = wanted == "hnsw" or (wanted is None and auto.has_long_vectors(space))
+        lends = isinstance(space.base, VectorSpace) and space.base.coding is not None and not space.signed
+        return graph_is_due and lends and generation.indexes.choice == Flat.name
 
     def wanted(self, generation: Generation) -> Choice | None:
         """The index that there should be; None while `auto` has yet to look at the data."""

@@ -73,13 +73,13 @@ class Workers:
         starts = range(first, last, step)
         self.each(lambda part: work(starts[part], min(starts[part] + step, last)), len(starts))
 
-    def tapered(self, work: Callable[[int, int], object], count: int, least: int, most: int) -> None:
-        """Like `spans`, in pieces that shrink toward the end, so that the threads finish together."""
+    def tapered(self, work: Callable[[int, int], Made], count: int, least: int, most: int) -> list[Made]:
+        """Like `spans` from 0, in pieces that shrink toward the end, so that the threads finish together."""
         edges = [0]
         while left := count - edges[-1]:
             share = most if self.threads == 1 else max(least, left // (2 * self.threads))
             edges.append(edges[-1] + min(left, most, share))
-        self.each(lambda part: work(edges[part], edges[part + 1]), len(edges) - 1)
+        return self.map(lambda part: work(edges[part], edges[part + 1]), range(len(edges) - 1))
 
     def close(self) -> None:
         self._pool.shutdown()
