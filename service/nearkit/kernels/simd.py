@@ -20,7 +20,7 @@ BLOCK_ROWS, BLOCK_COLUMNS = 4, LANES if PATH == "vnni" else LANES // 2
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _BYTES, _SUMS = ir.VectorType(_I8, LANES), ir.VectorType(_I32, LANES // 4)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES // 4)
+_WORDS = ir.VectorType(_I16, LANES // 2)
 
 
 def constant(kind: ir.VectorType, value: Any) -> ir.Constant:
@@ -49,10 +49,9 @@ def _add_products(builder: ir.IRBuilder, sums: ir.Value, unsigned: ir.Value, sig
     if PATH == "vnni":
         return llvm_call(builder, "llvm.x86.avx512.vpdpbusd.512", _SUMS, sums, unsigned, signed)
     if PATH == "avx2":
-        words = ir.VectorType(_I16, LANES // 2)
-        pairs = llvm_call(builder, "llvm.x86.avx2.pmadd.ub.sw", words, unsigned, signed)
+        pairs = llvm_call(builder, "llvm.x86.avx2.pmadd.ub.sw", _WORDS, unsigned, signed)
         return builder.add(
-            sums, llvm_call(builder, "llvm.x86.avx2.pmadd.wd", _SUMS, pairs, constant(words, 1))
+            sums, llvm_call(builder, "llvm.x86.avx2.pmadd.wd", _SUMS, pairs, constant(_WORDS, 1))
         )
     wide = ir.VectorType(_I32, LANES)
     products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
@@ -131,27 +130,37 @@ def nibble_distances(builder: ir.IRBuilder, sums: Any, query: Any, codes: Any, s
     return _add_squared_gaps(builder, sums, load(builder, _BYTES, query, size), high)
 
 
+def _add_pair_products(builder: ir.IRBuilder, sums: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    """To each sum, the products of two neighboring 16-bit numbers."""
+    if PATH == "vnni":
+        return llvm_call(builder, "llvm.x86.avx512.vpdpwssd.512", _SUMS, sums, a, b)
+    if PATH == "avx2":
+        return builder.add(sums, llvm_call(builder, "llvm.x86.avx2.pmadd.wd", _SUMS, a, b))
+    wide = ir.VectorType(_I32, _WORDS.count)
+    products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+    even, odd = (shuffle(builder, products, products, range(first, wide.count, 2)) for first in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
 @intrinsic
-def multiply_block(typing: Any, rows: Any, depth: Any, panel: Any, out: Any) -> Any:
-    """out[BLOCK_ROWS, BLOCK_COLUMNS] = rows[BLOCK_ROWS, depth] @ panel[depth, BLOCK_COLUMNS], in float32."""
-    across = BLOCK_COLUMNS // _FLOATS.count
+def multiply_block(typing: Any, rows: Any, pairs: Any, panel: Any, out: Any) -> Any:
+    """out[BLOCK_ROWS, BLOCK_COLUMNS] in int32, from int16 rows[BLOCK_ROWS, pairs, 2] and a panel.
+
+    The panel is [pairs, BLOCK_COLUMNS, 2], and the sum runs over the pairs and their two numbers.
+    """
+    across = BLOCK_COLUMNS // _SUMS.count
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        rows, depth, panel, out = args
-        sums = [
-            cgutils.alloca_once_value(builder, constant(_FLOATS, 0.0)) for _ in range(BLOCK_ROWS * across)
-        ]
-        with cgutils.for_range(builder, depth) as loop:
+        rows, pairs, panel, out = args
+        sums = [cgutils.alloca_once_value(builder, constant(_SUMS, 0)) for _ in range(BLOCK_ROWS * across)]
+        with cgutils.for_range(builder, pairs) as loop:
             line = builder.add(panel, builder.mul(loop.index, _I64(4 * BLOCK_COLUMNS)))
-            weights = [load(builder, _FLOATS, line, _I64(LANES * column)) for column in range(across)]
+            weights = [load(builder, _WORDS, line, _I64(LANES * column)) for column in range(across)]
             for row in range(BLOCK_ROWS):
-                at = builder.mul(builder.add(builder.mul(depth, _I64(row)), loop.index), _I64(4))
-                factor = broadcast(builder, _FLOATS, load(builder, ir.FloatType(), rows, at))
+                at = builder.mul(builder.add(builder.mul(pairs, _I64(row)), loop.index), _I64(4))
+                pair = builder.bitcast(broadcast(builder, _SUMS, load(builder, _I32, rows, at)), _WORDS)
                 for total, weight in zip(sums[row * across :], weights, strict=False):
-                    name = f"llvm.fmuladd.v{_FLOATS.count}f32"
-                    builder.store(
-                        llvm_call(builder, name, _FLOATS, factor, weight, builder.load(total)), total
-                    )
+                    builder.store(_add_pair_products(builder, builder.load(total), pair, weight), total)
         for i, total in enumerate(sums):
             store(builder, builder.load(total), out, _I64(LANES * i))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkit.indexes.graph.coder import Coder, placed
+from nearkit.indexes.graph.coder import LENGTH, Coder, placed
 from nearkit.indexes.graph.web import NIBBLES
 from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import I32, U8Rows, callback, inlined
@@ -71,12 +71,6 @@ def _bound_four(query: int, rows: int, slots: int, count: int, out: int) -> int:
     return 0
 
 
-def gain_of(basis: np.ndarray) -> float:
-    """No vector is stretched by more. Gershgorin's bound is tight here, as the axes are orthogonal."""
-    thin = (basis if len(basis) >= basis.shape[1] else basis.T).astype(np.float64)
-    return float(np.sqrt(np.abs(thin.T @ thin).sum(axis=1).max()))
-
-
 @dataclass(frozen=True)
 class CodeBounds(Bounds):
     """Not for `dot`, whose later items may lie outside the sphere that it was lifted onto."""
@@ -97,9 +91,9 @@ class CodeBounds(Bounds):
         coder, placement = self.coder, self.coder.placement
         rows = zeros((queries.length, LINE + coder.size), np.uint8)
         rows[:, LINE:], squared_errors = coder.queries(queries)
-        # Projecting in float32 errs in proportion to a point's length, and an item's is at most
+        # Rounding a point to integers errs in proportion to its length, and an item's is at most
         # the query's plus their distance.
-        blur = (len(coder.basis) + 3) * 2.0**-24 * self.gain * coder.size**0.5
+        blur = self.gain * (len(coder.basis) ** 0.5 / 2 + 1) / LENGTH
         lengths = np.linalg.norm(placed(placement, queries).astype(np.float64), axis=1)
         facts = rows[:, :LINE].view(np.float32)
         errors = np.sqrt(squared_errors) + self.item_error + 2 * blur * lengths

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nearkit.indexes.graph.bounds import gain_of
 from nearkit.indexes.graph.coder import Coder
 from nearkit.indexes.graph.survey import HITS, NEIGHBORS, Survey, survey
 from nearkit.indexes.graph.web import BYTES, LONGEST_CODE, NIBBLES
@@ -64,7 +63,7 @@ def fit_codes(space: VectorSpace, values: Blobs, build: Build) -> Fit | None:
         halves = values.span(0, values.length // 2), values.span(values.length // 2, values.length)
         errors = build.workers.map(lambda half: coder.errors(half, 128), halves)
         usual_error = float(np.quantile(np.concatenate(errors), 0.99))
-        return Fit(coder, noise, usual_error, 0 if space.signed else gain_of(coder.basis))
+        return Fit(coder, noise, usual_error, 0 if space.signed else coder.gain)
 
 
 def _best_codes(values: Blobs, data: Survey, build: Build) -> Candidate:

@@ -17,7 +17,15 @@ from nearkit.indexes.graph.web import (
 from nearkit.kernels.blobs import Blobs, locate
 from nearkit.kernels.jit import I32, I64, I32Rows, I64Rows, U8Rows, inlined, kernel
 from nearkit.kernels.memory import zeros
-from nearkit.kernels.native import array_at, ranked_float, row_address, stack_space
+from nearkit.kernels.native import (
+    LINE,
+    address_of,
+    array_at,
+    prefetch,
+    ranked_float,
+    row_address,
+    stack_space,
+)
 from nearkit.spaces.probe import aim, halted
 
 LANES = 8
@@ -48,6 +56,8 @@ def _gather(web: Web, lane: I64, seen_at: int, trail_at: int) -> None:
     """List the new nodes in the lane's row of links, and start loading them."""
     row, count = array_at(lane[_ROW], lane[_ROW_SIZE], np.int32), lane[_GATHERED]
     seen, trail = array_at(seen_at, 1 << 40, np.uint32), array_at(trail_at, 1 << 40, np.int32)
+    # Asking for a one-line code at once, seen or not, costs less than a second loop.
+    short, codes = web.codes.shape[1] == LINE, address_of(web.codes)
     for i in range(len(row)):
         node = row[i]
         if node < 0:
@@ -57,7 +67,9 @@ def _gather(web: Web, lane: I64, seen_at: int, trail_at: int) -> None:
         trail[count] = node
         count += word & bit == 0
         seen[at] = word | bit
-    for i in range(lane[_GATHERED], count):
+        if short:
+            prefetch(codes + LINE * node)
+    for i in range(count if short else lane[_GATHERED], count):
         fetch_node(web, trail[i])
     lane[_GATHERED], lane[_ROW] = count, 0
 
