@@ -94,6 +94,14 @@ def test_exact_or_filtered_searches_bring_them(db, points, options):
     assert_exact(collection, points, range(1, COUNT, 2), filter={"odd": 1})
 
 
+def test_a_rare_exact_query_does_not(db, points):
+    collection = loaded(db, points)
+    for _ in range(5):
+        collection.search_batch(points[:20], exact=True)
+        collection.search_batch(points[:5000], effort=10)
+    assert not has_own_codes(collection)
+
+
 def test_they_outlast_growth_compaction_and_a_restart(tmp_path, points):
     with nearkit.open(tmp_path) as db:
         collection = loaded(db, points[:2500])

@@ -24,6 +24,7 @@ _FEW_WITHIN_RADIUS = 10  # with a radius, k is only a cap, and says nothing of t
 _SAMPLES_WAITING, _SAMPLE_BYTES = 1024, 4 << 20
 _LONE_SCAN_PENALTY = 2  # a scan for a few queries can't share its memory reads, as calibration's did
 _WATCHED = 256  # of a large batch's answers, enough to notice a shift
+_NEGLIGIBLE, _HARDER = 0.1, 8  # a share of the allowed misses; a multiple of the effort
 _LEAST_PIECE = 64  # queries
 _RACE_QUERIES = 8
 _RACE_AGAIN = 4096  # queries until the loser of a race gets another chance
@@ -71,8 +72,8 @@ class Planner(NamedTuple):
     def answer(self, queries: Blobs, question: Question, demand: Demand) -> Outcome:
         flat, main = self.indexes.flat, self.indexes.main
         matching, filtered = question.selection.matching, question.selection.matching < self.view.live
-        if isinstance(flat, Borrower) and (filtered or demand.exact):
-            flat.slowed(queries.length)
+        if isinstance(flat, Borrower):
+            (flat.slowed if filtered or demand.exact else flat.spared)(queries.length)
         if main is flat or not main.prunes or (filtered and matching <= _FEW):
             return self.scan(queries, question)
         if main.exact:
@@ -159,7 +160,11 @@ class Planner(NamedTuple):
             farthest = max(reaches) if len(reaches) == n else found.distances[:, -1].max()
             if farthest > (known := curve.farthest + 0.02 * abs(curve.farthest)):
                 strange = np.flatnonzero(found.distances[:, -1] > known)
-                found = found.replaced(strange, self.scan(queries.take(strange), question).found)
+                # Any large batch has a few, and so few can't move its mean: those only try harder.
+                few = len(strange) <= _NEGLIGIBLE * (1 - target) * n
+                index = main if few else self.indexes.flat
+                again = self._run(index, _HARDER * estimate.effort, queries.take(strange), question)
+                found = found.replaced(strange, again)
         return Outcome(found, estimate.recall)
 
     def _sample(self, curve: Curve, queries: Blobs, question: Question) -> None:

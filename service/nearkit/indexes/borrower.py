@@ -12,6 +12,7 @@ from nearkit.kernels.jit import U8
 from nearkit.spaces.sketch import Arrays, Sketched
 
 _MOST_SLOWED = 64  # queries
+_RARE = 0.005  # a share of the queries
 _LOOSE = 0.1  # the share of the items that a scan's bounds let through
 _LONG_TAIL = 2_000  # items that the lender has no rows for yet
 
@@ -21,7 +22,7 @@ class Borrower(Flat):
 
     def __init__(self, lender: Index, values: Blobs) -> None:
         super().__init__(lender.space, None)
-        self._lender, self._slowed = lender, 0
+        self._lender, self._slowed = lender, 0.0
         self.ask_to_extend: Callable[[], None] = lambda: None
         sketched = lender.sketched()
         assert sketched
@@ -41,6 +42,11 @@ class Borrower(Flat):
         self._slowed += queries
         if self.wants_sketch and not wanted:
             self.ask_to_extend()
+
+    def spared(self, queries: int) -> None:
+        """A rare slow query among many that the lender answers never adds up to a sketch."""
+        if self._slowed < _MOST_SLOWED:
+            self._slowed = max(0.0, self._slowed - _RARE * queries)
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
         if self._slowed >= _MOST_SLOWED:
