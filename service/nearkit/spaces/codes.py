@@ -114,21 +114,28 @@ def _finish(facts: F64, sums: I32, trailers: F32Rows, out: F32) -> None:
 
 
 @inlined
+def four_rows(rows: int, width: int, slots: I32, i: int) -> tuple[int, int, int, int]:
+    """The addresses for slots[i] and the next three; past the end, the last is repeated."""
+    last = len(slots) - 1
+    return (
+        rows + slots[i] * width,
+        rows + slots[min(i + 1, last)] * width,
+        rows + slots[min(i + 2, last)] * width,
+        rows + slots[min(i + 3, last)] * width,
+    )
+
+
+@inlined
 def _bound_block(query: int, queries: int, rows: int, slots: I32, out: int) -> None:
     facts = array_at(query, 8, np.float64)
-    width, summed, last = int(facts[_WIDTH]), int(facts[_SUMMED]), len(slots) - 1
+    width, summed = int(facts[_WIDTH]), int(facts[_SUMMED])
     sums, trailers, step = (
         stack_space(1024),
         array_at(stack_space(768), (3, _BLOCK), np.float32),
         LINE + summed,
     )
     for i in range(0, len(slots), 4):
-        four = (
-            rows + slots[i] * width,
-            rows + slots[min(i + 1, last)] * width,
-            rows + slots[min(i + 2, last)] * width,
-            rows + slots[min(i + 3, last)] * width,
-        )
+        four = four_rows(rows, width, slots, i)
         codes, at = query + LINE, sums + 4 * i
         if queries == 1:
             byte_products((codes,), four, summed, (at,))

@@ -15,7 +15,7 @@ from nearkit.kernels.jit import I32, U8Rows, callback, inlined
 from nearkit.kernels.memory import zeros
 from nearkit.kernels.native import LINE, array_at
 from nearkit.kernels.simd import byte_distances, nibble_distances
-from nearkit.spaces.codes import CHORD
+from nearkit.spaces.codes import CHORD, four_rows
 from nearkit.spaces.sketch import MOST_BOUNDED, Bounds
 
 _PADDING = 1 + 1e-4  # covers the float32 sums of the errors, and the steps from there to the bound
@@ -35,15 +35,10 @@ def _sum_four(nibbles: bool, queries: tuple, four: tuple, width: int, outs: tupl
 @inlined
 def _bound_each(query: int, queries: int, rows: int, slots: I32, out: int) -> None:
     """`out` has whole fours of places, and holds the sums until they become bounds."""
-    facts, last, apart = array_at(query, 6, np.float32), len(slots) - 1, 4 * MOST_BOUNDED
+    facts, apart = array_at(query, 6, np.float32), 4 * MOST_BOUNDED
     nibbles, width, step = facts[_KIND] == NIBBLES, int(facts[_WIDTH]), int(facts[_STRIDE])
     for i in range(0, len(slots), 4):
-        four = (
-            rows + slots[i] * width,
-            rows + slots[min(i + 1, last)] * width,
-            rows + slots[min(i + 2, last)] * width,
-            rows + slots[min(i + 3, last)] * width,
-        )
+        four = four_rows(rows, width, slots, i)
         codes, at = query + LINE, out + 4 * i
         if queries == 1:
             _sum_four(nibbles, (codes,), four, width, (at,))
