@@ -139,6 +139,8 @@ def test_a_small_radius_is_served_by_the_graph_whatever_the_cap_on_hits(collecti
     queries = embeddings(9, 1000)
     true = true_distances(queries, embeddings(1, ITEMS))
     radius = float(np.median(np.partition(true, 5, axis=1)[:, 5]))
+    # The client sends these in parts too small to calibrate at once, so the curve is measured first.
+    eventually(lambda: by_graph(collection.search_batch(embeddings(10, 100), radius=radius, recall=0.9)))
     results = collection.search_batch(queries, radius=radius, recall=0.9)
     inside = (true <= radius).sum(axis=1)
     assert np.mean([len(ids) / n for ids, n in zip(results.ids, inside, strict=True) if n]) >= 0.88
