@@ -38,7 +38,7 @@ class Demand(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        return not self.effort and self.recall in (None, 1)
+        return not self.effort and (not self.recall or self.recall == 1)
 
 
 class Outcome(NamedTuple):
@@ -83,8 +83,9 @@ class Planner(NamedTuple):
             curve = self.indexes.curves.by_kind.get(self._kind(question))
             expected = curve.recall_at(demand.effort) if curve and curve.warm else None
             return Outcome(self._run(main, demand.effort, queries, question), expected)
-        if not demand.recall or demand.recall == 1 or matching <= _FEW or 2 * main.count < self.view.count:
+        if demand.exact or matching <= _FEW or 2 * main.count < self.view.count:
             return self.scan(queries, question)
+        assert demand.recall
         return self._to_target(queries, question, demand.recall)
 
     def scan(self, queries: Blobs, question: Question) -> Outcome:

@@ -49,7 +49,9 @@ def reindex(store: Store, choice: Choice, build: Build) -> None:
     generation = store.generation
     old, view = generation.indexes, generation.items.view
     kept = choice != Flat.name and choice == old.choice and not needs_refit(old.main, view)
-    main = None if choice == Flat.name else old.main if kept else generation.built(choice, build)
+    main = None
+    if choice != Flat.name:
+        main = old.main if kept else generation.built(choice, build)
     # A borrower holds on to its lender, so it does not outlive it.
     reusable = old.flat.count and not old.flat.outdated and (kept or not isinstance(old.flat, Borrower))
     flat = _borrower(old, main, generation) or (old.flat if reusable else _scan(generation, build))

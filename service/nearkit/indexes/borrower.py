@@ -35,7 +35,7 @@ class Borrower(Flat):
 
     @property
     def wants_sketch(self) -> bool:
-        return self._slowed >= _MOST_SLOWED and not self._sketched and self.count >= LEAST_SKETCHED
+        return self._slowed >= _MOST_SLOWED and self.borrows and self.count >= LEAST_SKETCHED
 
     def slowed(self, queries: int) -> None:
         wanted = self.wants_sketch

@@ -80,18 +80,18 @@ class Graph(Index):
         self._state = self._blank(values, values.length), Scratches(values.length)
 
     def _set_up_slots(self, web: Web, first: int, last: int, build: Build) -> None:
-        roundings = [self._wear.rounding]
-
-        def set_up(start: int, end: int) -> None:
+        def set_up(start: int, end: int) -> float:
+            """Returns the largest error of their codes."""
             build.halt.check()
             start, end = first + start, first + end
             web.links[start:end], web.twins[start:end] = -1, -1
-            if self._coder:
-                web.codes[start:end], squared_errors = self._coder.items(web.values.span(start, end))
-                roundings.append(float(squared_errors.max()) ** 0.5)
+            if not self._coder:
+                return 0.0
+            web.codes[start:end], squared_errors = self._coder.items(web.values.span(start, end))
+            return float(squared_errors.max()) ** 0.5
 
-        build.workers.tapered(set_up, last - first, *_ENCODED_AT_ONCE)
-        self._wear.rounding = max(roundings)
+        roundings = build.workers.tapered(set_up, last - first, *_ENCODED_AT_ONCE)
+        self._wear.rounding = max(self._wear.rounding, *roundings)
 
     def extend(self, values: Blobs, alive: U8, build: Build) -> None:
         first, last = self.count, values.length
