@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,11 @@ from benchmarks.harness import K, Table, answered_by, dataset, loaded, seconds
 from benchmarks.set_scan import SetScan
 
 BAND = 10
-TURNS = 5  # on `outlines`, where one round of the scan takes so long that the machine's speed drifts
+TURNS = 5  # between nearkit and a scan, since the machine's speed drifts during one round of a scan
 AEON = "aeon==1.6.0"  # it needs an older Numba than nearkit's
 HARBOUR, HARBOUR_DEGREES = (40.65, -74.05), 0.4  # New York
 Nearest = Callable[[np.ndarray], np.ndarray]  # from a query to its K least distances
+Timing = Callable[[], tuple[float, np.ndarray]]  # `_timed`, with its arguments
 
 
 def _spread(curves: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
@@ -41,12 +43,19 @@ def _timed(nearest: Nearest, queries: Sequence[np.ndarray]) -> tuple[float, np.n
     return 1e3 * spent / len(queries), np.array(found[0])
 
 
-def _ours(base: Any, queries: Sequence[np.ndarray], **settings: Any) -> tuple[float, np.ndarray, float]:
-    """As `_timed`, and how many items a search opens."""
+@contextmanager
+def _ours(base: Any, queries: Sequence[np.ndarray], **settings: Any) -> Iterator[tuple[Timing, float]]:
+    """What times nearkit's search, and how many items a search opens."""
     with loaded(base, **settings) as (collection, _, _):
         assert collection.search(queries[0], k=K).exact
-        ms, found = _timed(lambda query: collection.search(query, k=K).distances, queries)
-        return ms, found, answered_by(collection, queries, k=K)[1]
+        timing = partial(_timed, lambda query: collection.search(query, k=K).distances, queries)
+        yield timing, answered_by(collection, queries, k=K)[1]
+
+
+def _in_turns(timings: Sequence[Timing], quick: bool) -> list[tuple[float, np.ndarray]]:
+    """For each, the median of its turns' times, and its distances."""
+    turns = [[timing() for timing in timings] for _ in range(1 if quick else TURNS)]
+    return [(float(np.median([ms for ms, _ in own])), own[0][1]) for own in zip(*turns, strict=True)]
 
 
 def _by_shapely(function: Any, base: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> float:
@@ -89,11 +98,14 @@ def tracks(quick: bool) -> Table:
             _spread(data["queries"], 3 if quick else count),
             {"type": name, "segments": segments},
         )
-        ms, found, opened = _ours(base, queries, metric="haversine", set_distance=choice)
+        scans = [
+            partial(_timed, partial(scan.nearest, measure, k=K), queries) for measure in measures.values()
+        ]
+        with _ours(base, queries, metric="haversine", set_distance=choice) as (timing, opened):
+            (ms, found), *scanned = _in_turns([timing, *scans], quick)
         ours = f"`{name}`{', segments' * segments}", len(queries), opened, ms
         shapely_ms = peer and _by_shapely(peer, base, queries)
-        for way, measure in measures.items():
-            scan_ms, expected = _timed(partial(scan.nearest, measure, k=K), queries)
+        for way, (scan_ms, expected) in zip(measures, scanned, strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-3 if segments else 1e-9)
             table.add(*ours, way, scan_ms, scan_ms / ms, shapely_ms)
     return table
@@ -112,7 +124,8 @@ def harbour(quick: bool) -> Table:
     )
     cases = {"the harbour": own, "and 50 from other coasts": own + others[:50]}
     for name, base in (cases if quick else cases | {"all": data["base"]}).items():
-        ms, _, opened = _ours(base, queries, metric="haversine", set_distance="hausdorff")
+        with _ours(base, queries, metric="haversine", set_distance="hausdorff") as (timing, opened):
+            ms, _ = timing()
         table.add(name, len(base), opened, ms, ms / table.rows[0][3] if table.rows else 1.0)
     return table
 
@@ -159,7 +172,8 @@ def series(quick: bool) -> Table:
     table = Table(
         f"Top 10 among {len(base):,} `series`, `dtw` with a band of {BAND}", ["by", "ms", "× nearkit's time"]
     )
-    ms, found, _ = _ours(base, queries, metric="l2", dim=1, set_distance={"type": "dtw", "band": BAND})
+    with _ours(base, queries, metric="l2", dim=1, set_distance={"type": "dtw", "band": BAND}) as (timing, _):
+        ms, found = timing()
     table.add("nearkit", ms, 1.0)
     few = queries[:4]  # enough for a peer that does the same work for every query
     peers = {
@@ -182,14 +196,8 @@ def outlines(quick: bool) -> Table:
     )
     few = _spread(queries, 6)  # the scan's time follows a query's size alone
     scan = partial(SetScan(base, "l2").nearest, set_distance="hausdorff", k=K)
-    with loaded(base, metric="l2", dim=2, set_distance="hausdorff") as (collection, _, _):
-        assert collection.search(queries[0], k=K).exact
-        times = []
-        for _ in range(1 if quick else TURNS):
-            ms, found = _timed(lambda query: collection.search(query, k=K).distances, queries)
-            scan_ms, expected = _timed(scan, few)
-            times.append((ms, scan_ms))
-        (ms, scan_ms), opened = np.median(times, axis=0), answered_by(collection, queries, k=K)[1]
+    with _ours(base, queries, metric="l2", dim=2, set_distance="hausdorff") as (timing, opened):
+        (ms, found), (scan_ms, expected) = _in_turns([timing, partial(_timed, scan, few)], quick)
     places = [next(q for q, query in enumerate(queries) if query is chosen) for chosen in few]
     np.testing.assert_allclose(found[places], expected, rtol=1e-4, atol=1e-4)
     table.add(opened, ms, scan_ms, scan_ms / ms)
