@@ -289,7 +289,7 @@ class Flat(Index):
             coded = self._use(sketch, file, values)
             if saved := under("regions.", arrays):
                 coded.finder.regions = Regions.restored(self.space.base, saved)
-            self._blur = Blur(*map(int, arrays.get("blur", ())))
+            self._blur = Blur(*map(int, arrays["blur"]))
         self._cover(values, count)
 
     def check(self, values: Blobs, alive: U8) -> None:
