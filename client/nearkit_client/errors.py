@@ -65,3 +65,8 @@ class DiskFull(NearkitError):
 BY_CODE: dict[str, type[NearkitError]] = {
     kind.code: kind for kind in list(globals().values()) if hasattr(kind, "code")
 }
+
+
+def shown(text: str) -> str:
+    """Short, and safe to put in a message."""
+    return text[:80].encode(errors="backslashreplace").decode()

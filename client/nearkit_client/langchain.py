@@ -5,11 +5,11 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, get_args
 
-from nearkit_client import adapting
+from nearkit_client import adapting, dialects
 from nearkit_client.adapting import METADATA, TEXT, Corpus, Entry, Ranked, StoreSettings, contents
 from nearkit_client.collection import Choice, Filter
 from nearkit_client.database import Client
-from nearkit_client.errors import Invalid
+from nearkit_client.errors import Invalid, shown
 from nearkit_client.results import Hit, Item
 
 with adapting.needs_extra("langchain"):
@@ -103,10 +103,7 @@ class NearkitVectorStore(VectorStore):
         adapting.refuse_unknown(kwargs, "ids and filter")
         if ids is None and not filter:
             raise Invalid(f"give ids or a filter; to delete every document, filter={adapting.EVERYTHING}")
-        try:
-            self._corpus.delete(None if ids is None else _names(ids), _translated(filter))
-        except Invalid as error:
-            raise _with_paths_as_given(error) from None
+        self._corpus.delete(None if ids is None else _names(ids), _translated(filter))
         return True
 
     def _search(
@@ -118,10 +115,7 @@ class NearkitVectorStore(VectorStore):
         **options: Any,
     ) -> Ranked:
         options.setdefault("fusion", self._fusion)
-        try:
-            return self._corpus.search(k, embedding, text, filter=_translated(filter), **options)
-        except Invalid as error:
-            raise _with_paths_as_given(error) from None
+        return self._corpus.search(k, embedding, text, filter=_translated(filter), **options)
 
     def _ranked(self, query: str, k: int, mode: Mode | None = None, **options: Any) -> Ranked:
         mode = _checked(mode or self._mode)
@@ -226,15 +220,16 @@ def _on_metadata(filter: Any) -> Filter:
             condition = [*map(_on_metadata, condition)]
         elif key == "$not":
             condition = _on_metadata(condition)
-        translated[key if str(key).startswith("$") else adapting.metadata_path(key)] = condition
+        elif not dialects.is_operator(key):
+            key = _path_for(str(key), condition)
+        translated[key] = condition
     return translated
 
 
-def _with_paths_as_given(error: Invalid) -> Invalid:
-    """An error may suggest a filter. With the prefix of `_on_metadata` left in, that would match nothing."""
-    error.detail = error.detail.replace('{"' + adapting.metadata_path(""), '{"')
-    error.args = (error.detail,)
-    return error
+def _path_for(key: str, condition: Any) -> str:
+    if not dialects.has_operators(condition) and (mistake := dialects.mistake_in(key, condition)):
+        raise Invalid(f"filter.{shown(key)}: {mistake}")
+    return adapting.metadata_path(key)
 
 
 def _document(item: Item | Hit) -> Document:

@@ -87,10 +87,25 @@ def test_filters_are_on_the_metadata(store):
         store.similarity_search("pump", filter=lambda document: True)
 
 
-def test_an_error_suggests_a_filter_that_the_store_takes(store):
+@pytest.mark.parametrize(
+    ("filter", "suggested"),
+    [
+        ({"n": {"gte": 38}}, '{"n": {"$gte": ...}}'),
+        ({"$or": [{"n": 1}, {"by": {"age": {">": 3}}}]}, '{"by.age": {"$gt": ...}}'),
+        ({"must": [{"key": "n", "match": {"value": 1}}]}, '{"$and": [...]}'),
+        ({"$not": {"term": {"n": 1}}}, '{"lang": "en"}'),
+    ],
+)
+def test_another_notation_is_refused_with_a_filter_that_the_store_takes(store, filter, suggested):
     for call in partial(store.similarity_search, "pump"), store.delete:
-        with pytest.raises(Invalid, match=re.escape('write {"n": {"$gte": ...}}')):
-            call(filter={"n": {"gte": 38}})
+        with pytest.raises(Invalid, match=re.escape(f"write {suggested}")):
+            call(filter=filter)
+
+
+def test_metadata_that_looks_like_another_notation_is_found_by_eq(store):
+    store.add_texts(["odd"], [{"term": {"gte": 1}}], ids=["odd"])
+    found = store.similarity_search("odd", filter={"term": {"$eq": {"gte": 1}}})
+    assert [document.id for document in found] == ["odd"]
 
 
 def test_a_delete_takes_no_more_than_it_names(store):

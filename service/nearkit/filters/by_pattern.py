@@ -7,7 +7,6 @@ import numpy as np
 from nearkit.filters.matchers import OneByOne
 from nearkit.filters.pattern_process import search_each
 from nearkit.filters.patterns import Pattern
-from nearkit.filters.payloads import shown
 from nearkit.filters.tokens import STRING
 from nearkit.filters.vocabulary import Vocabulary
 from nearkit.kernels.attempts import before_long_work
@@ -15,7 +14,7 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import I32
 from nearkit.kernels.workers import Cancellation
 from nearkit.storage import ids as encoding
-from nearkit_client.errors import Invalid, Unavailable
+from nearkit_client.errors import Invalid, Unavailable, shown
 
 # The cancellation is checked between batches. A step is one instruction of the pattern on one byte: the
 # worst patterns take all their steps, at a few nanoseconds each, and usual ones take one for each byte.

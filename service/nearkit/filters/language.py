@@ -6,10 +6,9 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from nearkit import limits
-from nearkit.filters import dialects
 from nearkit.filters.operands import AFTER, BEFORE, KIND_ENDS, KIND_STARTS, pack_plain, packed
 from nearkit.filters.patterns import Pattern, read_pattern
-from nearkit.filters.payloads import Flaw, plain, shown
+from nearkit.filters.payloads import Flaw, plain
 from nearkit.filters.regions import Polygons, Region, read_region
 from nearkit.filters.tokens import (
     ABSENT,
@@ -26,6 +25,8 @@ from nearkit.filters.tokens import (
 )
 from nearkit.filters.walker import COMPOUNDS, ELEMENTS, INSTANTS, POINTS, SCALARS, SIZES
 from nearkit.kernels.pacing import with_checkpoints
+from nearkit_client import dialects
+from nearkit_client.errors import shown
 
 ID = "$id"
 _ELEMENT = ""  # within $elemMatch, the path of the element itself
@@ -38,9 +39,7 @@ MOST_VALUES = 1_000_000
 MOST_PATTERNS = 128
 
 _RANGES = {"$gt": (1, False), "$gte": (1, True), "$lt": (-1, False), "$lte": (-1, True)}
-# Those that a key without the $ is taken to mean. Not so the others: {"shirt": {"size": 2}} is an equality.
-_COMMON_OPERATORS = ["$eq", "$ne", *_RANGES, "$in", "$nin", "$exists", "$all", "$not"]
-_OPERATORS = [*_COMMON_OPERATORS, "$size", "$elemMatch", "$regex", "$options", "$text", "$geoWithin"]
+_OPERATORS = [*dialects.COMMON_OPERATORS, "$size", "$elemMatch", "$regex", "$options", "$text", "$geoWithin"]
 _CONNECTIVES = ["$and", "$or", "$nor", "$not", ID]
 _MODE_OF_KIND = {INSTANT: INSTANTS, COMPOUND: COMPOUNDS}  # all other kinds are in SCALARS
 _COMPOSITE = (dict, list, tuple)
@@ -231,10 +230,6 @@ def _unknown(name: str, known: list[str]) -> Flaw:
     return Flaw(f"unknown operator {shown(name)!r}; {hint}")
 
 
-def _is_operator(key: Any) -> bool:
-    return isinstance(key, str) and key.startswith("$")
-
-
 def _is_on_a_value(raw: dict[Any, Any]) -> bool:
     """Whether these are operators on one value, and not a filter. Either may hold $not."""
     for _ in range(limits.NESTING):
@@ -247,7 +242,7 @@ def _check_path(path: str) -> None:
     steps = plain(path).split(".", limits.NESTING)
     if len(steps) > limits.NESTING:
         raise Flaw(f"has too many steps; the limit on nesting is {limits.NESTING} levels")
-    if any(not step or _is_operator(step) for step in steps):
+    if any(not step or dialects.is_operator(step) for step in steps):
         raise Flaw("is not a path; between its dots go keys, which are not empty and do not start with $")
 
 
@@ -278,11 +273,11 @@ class _Parser:
     def _clause(self, key: str, operand: Any, levels: int) -> Condition:
         if key == ID or not key.startswith("$"):
             self._name_field(key)
-            if isinstance(operand, dict) and any(map(_is_operator, operand)):
+            if dialects.has_operators(operand):
                 return self._operators(key, operand, levels)
             value = self._value(operand, levels)
-            if isinstance(value, _COMPOSITE):
-                dialects.refuse(key, value, _COMMON_OPERATORS)
+            if isinstance(value, _COMPOSITE) and (mistake := dialects.mistake_in(key, value)):
+                raise Flaw(mistake)
             self._count_condition()
             return _equal(key, value)
         if key not in _CONNECTIVES:
@@ -309,7 +304,7 @@ class _Parser:
         self._enter(raw, levels, dict, "an object")
         parts = {}
         for name, operand in raw.items():
-            if not _is_operator(name):
+            if not dialects.is_operator(name):
                 meant = dialects.operator_meant(str(name), _OPERATORS)
                 hint = f"write {meant}" if meant else "give that its own dotted path"
                 raise Flaw(f"mixes operators with the key {shown(str(name))!r}; {hint}")
@@ -356,7 +351,7 @@ class _Parser:
             present = Connective(AND, ()) if path == ID else _has_kinds(path, WORD, COMPOUND)
             return present if operand else _negated(present)
         if name == "$not":
-            if not isinstance(operand, dict) or not any(map(_is_operator, operand)):
+            if not dialects.has_operators(operand):
                 raise Flaw('must hold operators, as in {"$not": {"$gt": 5}}; for one value use $ne')
             return _negated(self._operators(path, operand, levels))
         if name == "$size":
@@ -430,7 +425,7 @@ class _Parser:
     def _check_compound(self, value: Any, levels: int) -> None:
         self._enter(value, levels, _COMPOSITE, "an object or a list")
         self._count_values(len(value))
-        if isinstance(value, dict) and any(map(_is_operator, value)):
+        if dialects.has_operators(value):
             raise Flaw(
                 'has an operator inside a value; reach inner fields by path, as in {"a.b": {"$gt": 1}}'
             )

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import re2
 
-from nearkit.filters.payloads import Flaw, plain, shown
+from nearkit.filters.payloads import Flaw, plain
 from nearkit.kernels.attempts import before_long_work
 from nearkit.kernels.pacing import checkpoint
+from nearkit_client.errors import shown
 
 MOST_INSTRUCTIONS = 5000
 _FLAGS = frozenset("ims")

@@ -15,7 +15,7 @@ import orjson
 from nearkit import limits
 from nearkit.kernels import json_cuts
 from nearkit.kernels.pacing import with_checkpoints
-from nearkit_client.errors import Invalid
+from nearkit_client.errors import Invalid, shown
 
 Tree = dict[str, "Tree | None"]  # paths by their steps; None where one ends
 
@@ -47,11 +47,6 @@ class Flaw(Exception):
 
     def at(self, where: str) -> Invalid:
         return Invalid(f"{where}{self.place}: {self.problem}")
-
-
-def shown(text: str) -> str:
-    """Short, and safe to put in a message."""
-    return text[:80].encode(errors="backslashreplace").decode()
 
 
 def encode_payloads(

@@ -10,8 +10,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from nearkit import limits
-from nearkit.filters.payloads import shown
-from nearkit_client.errors import Invalid
+from nearkit_client.errors import Invalid, shown
 
 Place = tuple[str | int, ...]  # the keys and positions that lead to a part of a body
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -2,13 +2,18 @@
 
 In MongoDB's notation such a filter asks for a field that equals an object, so it would silently match
 nothing. It is refused instead, with the right spelling. Under `$eq`, any object is taken literally.
+
+The server refuses these. So must an adapter that puts a prefix before each path, after which the server
+could no longer tell.
 """
 
 from collections.abc import Collection
 from typing import Any
 
-from nearkit.filters.payloads import Flaw, shown
+from nearkit_client.errors import shown
 
+# Those that a key without the $ is taken to mean. Not so the others: {"shirt": {"size": 2}} is an equality.
+COMMON_OPERATORS = ["$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$in", "$nin", "$exists", "$all", "$not"]
 _SYNONYMS = {"ge": "$gte", "le": "$lte", "neq": "$ne", "equals": "$eq", "not_in": "$nin", "notin": "$nin"}
 _SYNONYMS |= {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte", "==": "$eq", "!=": "$ne"}
 # Keys that mark an operator even among ordinary keys. Others, such as "in" or "all", may be field names.
@@ -34,19 +39,33 @@ def operator_meant(key: str, operators: Collection[str]) -> str | None:
     return f"${key}" if f"${key}" in operators else _SYNONYMS.get(key)
 
 
-def refuse(path: str, value: Any, operators: Collection[str]) -> None:
-    """Raises `Flaw` if {path: value} is not meant as an equality."""
-    if spelling := _spelling(path.lower(), value):
-        raise Flaw(f"is not MongoDB's notation; write {spelling}. {_eq_hint(path)}")
-    objects = [(path, value)] if isinstance(value, dict) else []
-    for place, inner in objects:
-        meant = {key: name for key in inner if (name := operator_meant(key, operators))}
-        if meant and (len(meant) == len(inner) or not _UNMISTAKABLE.isdisjoint(meant)):
-            key, name = next(iter(meant.items()))
-            raise Flaw(
-                f'{key!r} is not an operator; write {{"{shown(place)}": {{"{name}": ...}}}}. {_eq_hint(path)}'
-            )
-        objects += [(f"{shown(place)}.{key}", part) for key, part in inner.items() if isinstance(part, dict)]
+def is_operator(key: Any) -> bool:
+    return isinstance(key, str) and key.startswith("$")
+
+
+def has_operators(condition: Any) -> bool:
+    return isinstance(condition, dict) and any(map(is_operator, condition))
+
+
+def mistake_in(path: str, value: Any) -> str | None:
+    """What to tell the caller, if {path: value} is not meant as an equality."""
+    spelling = _spelling(path.lower(), value)
+    problem = f"is not MongoDB's notation; write {spelling}" if spelling else _bare_operator(path, value)
+    hint = f'To match a stored value that looks like this, write {{"{shown(path)}": {{"$eq": ...}}}}'
+    return problem and f"{problem}. {hint}"
+
+
+def _bare_operator(place: str, value: Any) -> str | None:
+    if not isinstance(value, dict):
+        return None
+    meant = {key: name for key in value if (name := operator_meant(str(key), COMMON_OPERATORS))}
+    if meant and (len(meant) == len(value) or not _UNMISTAKABLE.isdisjoint(meant)):
+        key, name = next(iter(meant.items()))
+        return f'{key!r} is not an operator; write {{"{shown(place)}": {{"{name}": ...}}}}'
+    for key, part in value.items():
+        if isinstance(part, dict) and (problem := _bare_operator(f"{shown(place)}.{key}", part)):
+            return problem
+    return None
 
 
 def _spelling(key: str, value: Any) -> str | None:
@@ -57,7 +76,3 @@ def _spelling(key: str, value: Any) -> str | None:
     if len(value) == 1 or (key == "bool" and not _CONNECTIVES.keys().isdisjoint(value)):
         return _CONNECTIVES.get(key) or _CONDITIONS.get(key)
     return _CONNECTIVES.get(key)
-
-
-def _eq_hint(path: str) -> str:
-    return f'To match a stored value that looks like this, write {{"{shown(path)}": {{"$eq": ...}}}}'
