@@ -1,5 +1,7 @@
 """Collections with named fields, against a dictionary of their items and a brute force."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -155,6 +157,23 @@ def test_a_dropped_field_stays_dropped_after_a_restart_and_in_a_backup(tmp_path,
         model.check(db["c"])
         db["c"].backup(tmp_path / "backup")
         model.check(db.restore("copy", tmp_path / "backup"))
+
+
+def test_a_snapshot_from_before_a_field_was_added_is_sound(tmp_path):
+    derived = tmp_path / "data/derived"
+    with nearkit.open(tmp_path / "data") as db:
+        collection = db.create("c", fields={"point": {"metric": "l2", "dim": 1}})
+        collection.upsert(range(2000), {"point": np.arange(2000.0)[:, None]})
+        collection.wait()
+    shutil.copytree(derived, tmp_path / "older")
+    with nearkit.open(tmp_path / "data") as db:
+        db["c"].patch(fields={"later": {"metric": "levenshtein"}})
+        db["c"].update([7], {"later": ["pump"]})
+    shutil.rmtree(derived)
+    files = sorted(shutil.move(tmp_path / "older", derived).rglob("*"))
+    assert derived / "c/snapshot" in files
+    assert [verdict.state for verdict in check_directory(tmp_path / "data")] == ["sound"]
+    assert sorted(derived.rglob("*")) == files
 
 
 def test_dropping_a_field_frees_its_disk(db):

@@ -12,6 +12,7 @@ from nearkit.engine.schema import Schema
 from nearkit.engine.segment.generation import Generation
 from nearkit.engine.segment.items import FIELD_FOLDER
 from nearkit.engine.segment.view import View
+from nearkit.models.settings import SettingsChange
 from nearkit.storage.ids import decode_id
 from nearkit.storage.names import collection_name, file_name
 from nearkit.storage.record import WHOLE, Behind, DamagedRecord, Record, damaged, stamp_of
@@ -68,6 +69,9 @@ def _check(name: str, record: Record, home: Path) -> Verdict:
 
 def _check_derived(name: str, record: Record, schema: Schema, home: Path) -> None:
     facts = read_snapshot(home / "snapshot")[0]
+    # A field that was added after the snapshot is no part of it, and may have no files yet.
+    if later := [name for name, field in schema.fields.items() if field.number >= facts["next_number"]]:
+        schema = schema.changed(SettingsChange.parse({"fields": dict.fromkeys(later)}))
     folders = ["", *(f"{FIELD_FOLDER}{number}" for number in schema.by_number)]
     if not all(
         (home / facts["generation"] / folder).is_dir() for folder in folders
