@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.util import Finalize
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -34,10 +34,12 @@ _NOT_VECTORS = ("levenshtein", "jaccard", "sparse_dot", "product")
 _DISCARD_SECONDS = 10.0
 
 
-def _is_indicator_row(value: Any) -> bool:
-    """Whether it is what scikit-learn's `jaccard` takes. Read as members, all such rows would be alike."""
-    is_row = isinstance(value, list | tuple | np.ndarray) and len(value) > 2  # {0, 1} is a fair set
-    return is_row and all(np.isscalar(entry) and entry in (0, 1) for entry in value)
+def _is_table_of_counts(values: Any) -> bool:
+    """Whether it is what scikit-learn's `jaccard` takes. Read as members, its rows would all be alike."""
+    rows = (row for row in values if isinstance(row, list | tuple | np.ndarray))
+    counts = [row for row in rows if all(isinstance(entry, Real | np.bool_) for entry in row)]
+    is_table = len(counts) == len(values) and len({*map(len, counts)}) == 1
+    return is_table and any(len(set(row)) < len(row) for row in counts)
 
 
 def _discard(database: Client, name: str) -> None:
@@ -214,12 +216,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         values = np.asarray(X) if hasattr(X, "__array__") else list(X)
         if not len(values):
             raise ValueError("X has 0 samples, and at least 1 is required")
-        if (
-            self._metric_name == "jaccard"
-            and self.set_distance is None
-            and all(map(_is_indicator_row, values))
-        ):
-            raise ValueError("'jaccard' compares lists of members; for rows of 0 and 1 use metric='tanimoto'")
+        if reset and self._metric_name == "jaccard" and not self.set_distance and _is_table_of_counts(values):
+            raise ValueError(
+                "'jaccard' compares members, and X looks like a table of counts. For such a table use "
+                "metric='tanimoto' on X > 0; if its rows are members, give each as a set"
+            )
         return values
 
     def _settings(self, values: Any) -> dict[str, Any]:

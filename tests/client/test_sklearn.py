@@ -202,6 +202,7 @@ def test_a_forked_child_stores_its_own_copy_and_leaves_the_parents(temporary):
         ({"metric": "l3"}, POINTS, "'l3' is unknown"),
         ({"metric": "jaccard"}, POINTS > 0, "use metric='tanimoto'"),
         ({"metric": "jaccard"}, [[0, 1, 1], [1, 0, 0]], "use metric='tanimoto'"),
+        ({"metric": "jaccard"}, np.array([[2, 0, 1, 3], [0, 1, 0, 2.5]]), "use metric='tanimoto'"),
         ({"metric": "levenshtein"}, "kitten", "one value for each sample"),
         ({"metric": "levenshtein"}, [], "0 samples"),
         ({"metric": "levenshtein"}, ["a", 7], r"values\[1\]"),
