@@ -17,6 +17,7 @@ from nearkit_client.collection import Choice, Filter, Info
 from nearkit_client.database import Client
 from nearkit_client.errors import CollectionNotFound, Conflict, Invalid
 from nearkit_client.results import Hit, Item
+from nearkit_client.wire import DEFAULT_LANGUAGE
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -113,18 +114,19 @@ def metadata_path(key: str) -> str:
 def contents(item: Item | Hit) -> tuple[str, Any, dict[str, Any]]:
     """Its id, text and metadata."""
     payload = item.payload or {}
-    if TEXT not in payload:
+    metadata = payload.get(METADATA) or {}
+    if TEXT not in payload or not isinstance(metadata, dict):
         raise Invalid(
             f"the item {item.id!r:.80} is not a document: its payload must have {TEXT}, "
             f"and may have an object {METADATA}"
         )
-    return str(item.id), payload[TEXT], payload.get(METADATA) or {}
+    return str(item.id), payload[TEXT], metadata
 
 
-def refuse_unknown(arguments: Mapping[str, Any], known: str) -> None:
-    """For a delete. An argument that it ignored, such as another store's filter, would let too much go."""
+def refuse_unknown(arguments: Mapping[str, Any], hint: str) -> None:
+    """Were another store's filter or namespace ignored, a delete or a write would reach too far."""
     if arguments:
-        raise Invalid(f"{min(arguments)}: unknown; this delete takes {known}")
+        raise Invalid(f"{min(arguments)}: unknown; {hint}")
 
 
 def _type_of(choice: Choice) -> str:
@@ -150,8 +152,7 @@ class Corpus:
             raise Invalid(f"{min(unknown)}: unknown setting; there are {known}")
         self.db, self.collection = db, db[name]
         self._using = settings.pop("using", None)
-        language = settings.pop("language", None)
-        self._text = {TEXT: {"language": language}} if language else None
+        self._language = settings.pop("language", None)
         self._space: dict[str, Any] = dict(settings)
         self._layout: _Layout | None = None  # remembered, so that a search is one request
 
@@ -167,13 +168,20 @@ class Corpus:
         spaces = info["fields"] if named else {_UNNAMED: info}
         metrics = {name: _type_of(space["metric"]) for name, space in spaces.items()}
         dense = (self._using or DENSE) if named else _UNNAMED
-        if dense in metrics and metrics[dense] != _type_of(self._space.get("metric", metrics[dense])):
-            raise Conflict(
-                f"metric: the collection {self.collection.name!r} has {metrics[dense]}; "
-                "leave metric out, or use another name"
-            )
+        if dense in metrics and "metric" in self._space:
+            self._check_setting("metric", _type_of(self._space["metric"]), metrics[dense])
+        if self._language:
+            has = (info.get("text") or {}).get(TEXT, {}).get("language", DEFAULT_LANGUAGE)
+            self._check_setting("language", self._language, has)
         self._layout = layout = _Layout(named, dense, metrics, time.monotonic() + _LAYOUT_SECONDS)
         return layout
+
+    def _check_setting(self, setting: str, asked: str, has: str) -> None:
+        if asked != has:
+            raise Conflict(
+                f"{setting}: the collection {self.collection.name!r} has {has}; "
+                f"leave {setting} out, or use another name"
+            )
 
     def _layout_now(self) -> _Layout | None:
         info = self._or_empty(None, self.collection.info)
@@ -184,8 +192,9 @@ class Corpus:
         layout, space = self._layout_now(), {"metric": "cosine", **self._space, "dim": dim}
         if layout is None:
             settings: dict[str, Any] = {"fields": {}} if self._using else space
+            text = {TEXT: {"language": self._language}} if self._language else None
             try:
-                self.db.create(self.collection.name, text=self._text, **settings)
+                self.db.create(self.collection.name, text=text, **settings)
             except Conflict:
                 if self._layout_now() is None:  # otherwise another writer was first
                     raise

@@ -1,13 +1,13 @@
 """Recognizing filters that are written in the notation of other products.
 
-In MongoDB's notation such a filter asks for a field that equals an object, so it would silently match
-nothing. It is refused instead, with the right spelling. Under `$eq`, any object is taken literally.
+In MongoDB's notation such a filter asks for fields that no item has, so it would silently match nothing.
+It is refused instead, with the right spelling. Under `$eq`, any value is taken literally.
 
 The server refuses these. So must an adapter that puts a prefix before each path, after which the server
 could no longer tell.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from nearkit_client.errors import shown
@@ -31,6 +31,10 @@ _CONDITIONS = {
     "terms": '{"lang": {"$in": ["en", "fr"]}}',
     "range": '{"year": {"$gte": 2020}}',
 }
+# Haystack, LlamaIndex and Weaviate give the operator under the key "operator", beside one of these keys.
+_BESIDE_OPERATOR = frozenset({"field", "key", "path", "conditions", "operands"})
+_OPERATOR_WORDS = {"and", "or", "not in", "like", "any", "contains", "containsany", "containsall", "isnull"}
+_OPERATOR_WORDS |= {"equal", "notequal", "greaterthan", "greaterthanequal", "lessthan", "lessthanequal"}
 
 
 def operator_meant(key: str, operators: Collection[str]) -> str | None:
@@ -51,8 +55,23 @@ def mistake_in(path: str, value: Any) -> str | None:
     """What to tell the caller, if {path: value} is not meant as an equality."""
     spelling = _spelling(path.lower(), value)
     problem = f"is not MongoDB's notation; write {spelling}" if spelling else _bare_operator(path, value)
-    hint = f'To match a stored value that looks like this, write {{"{shown(path)}": {{"$eq": ...}}}}'
-    return problem and f"{problem}. {hint}"
+    return problem and _with_hint(problem, path)
+
+
+def mistake_in_whole(filter: Mapping[Any, Any]) -> str | None:
+    """What to tell the caller, if the keys together describe one condition and are not fields."""
+    word = filter.get("operator")
+    if not isinstance(word, str) or _BESIDE_OPERATOR.isdisjoint(filter):
+        return None
+    if word.lower() not in _OPERATOR_WORDS and not operator_meant(word, COMMON_OPERATORS):
+        return None
+    return _with_hint(f"is not MongoDB's notation; write {_CONDITIONS['range']} or {_ALL}", "operator")
+
+
+def _with_hint(problem: str, path: str) -> str:
+    return (
+        f'{problem}. To match a stored value that looks like this, write {{"{shown(path)}": {{"$eq": ...}}}}'
+    )
 
 
 def _bare_operator(place: str, value: Any) -> str | None:
@@ -69,7 +88,7 @@ def _bare_operator(place: str, value: Any) -> str | None:
 
 
 def _spelling(key: str, value: Any) -> str | None:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return _CONNECTIVES.get(key) if all(isinstance(part, dict) for part in value) else None
     if not isinstance(value, dict):
         return None

@@ -2,8 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, Unpack, get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, TypeVar, Unpack, get_args
 
 from nearkit_client import adapting, dialects
 from nearkit_client.adapting import METADATA, TEXT, Corpus, Entry, Ranked, StoreSettings, contents
@@ -17,6 +17,7 @@ with adapting.needs_extra("langchain"):
     from langchain_core.embeddings import Embeddings
     from langchain_core.vectorstores import VectorStore
 
+T = TypeVar("T")
 Mode = Literal["vector", "keyword", "hybrid"]
 Metadatas = Sequence[dict[str, Any]] | None
 Ids = Sequence[str | None] | None
@@ -81,13 +82,13 @@ class NearkitVectorStore(VectorStore):
         self, texts: Iterable[str], metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
         """Replaces the documents with the same ids. A text without one gets a random UUID."""
-        names, texts, payloads = _columns(texts, metadatas, ids)
+        names, texts, payloads = _columns(texts, metadatas, ids, **kwargs)
         return self._write(names, payloads, self._embedding.embed_documents(texts)) if texts else []
 
     async def aadd_texts(
         self, texts: Iterable[str], metadatas: Metadatas = None, *, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
-        names, texts, payloads = _columns(texts, metadatas, ids)
+        names, texts, payloads = _columns(texts, metadatas, ids, **kwargs)
         embeddings = await self._embedding.aembed_documents(texts) if texts else []
         return await asyncio.to_thread(self._write, names, payloads, embeddings)
 
@@ -100,7 +101,7 @@ class NearkitVectorStore(VectorStore):
 
     def delete(self, ids: list[str] | None = None, *, filter: Filter | None = None, **kwargs: Any) -> bool:
         """Given both, a document must match both."""
-        adapting.refuse_unknown(kwargs, "ids and filter")
+        adapting.refuse_unknown(kwargs, "this delete takes ids and filter")
         if ids is None and not filter:
             raise Invalid(f"give ids or a filter; to delete every document, filter={adapting.EVERYTHING}")
         self._corpus.delete(None if ids is None else _names(ids), _translated(filter))
@@ -193,17 +194,34 @@ def _names(ids: Iterable[Any]) -> list[str]:
     return ["" if name is None else str(name) for name in ids]
 
 
-def _columns(texts: Iterable[str], metadatas: Metadatas, ids: Ids) -> tuple[list[str], list[str], list[Any]]:
-    """The ids, texts and payloads. They are checked before any text is embedded, which may cost money."""
+def _columns(
+    texts: Iterable[str], metadatas: Metadatas, ids: Ids, batch_size: int | None = None, **unknown: Any
+) -> tuple[list[str], list[str], list[Any]]:
+    """The ids, texts and payloads. They are checked before any text is embedded, which may cost money.
+
+    LangChain's `index` passes a `batch_size`. The client splits a large write by itself.
+    """
+    adapting.refuse_unknown(unknown, "this write takes texts, metadatas and ids")
     if isinstance(texts, str):
         raise Invalid("texts: must be a list of strings, not one string")
     texts = list(texts)
-    for name, given in ("metadatas", metadatas), ("ids", ids):
-        if given and len(given) != len(texts):
-            raise Invalid(f"{name}: has {len(given)} entries for {len(texts)} texts; give one for each")
-    names = [name or str(uuid.uuid4()) for name in _names(ids or [None] * len(texts))]
-    pairs = zip(texts, metadatas or [{}] * len(texts), strict=True)
-    return names, texts, [{TEXT: text, METADATA: metadata or {}} for text, metadata in pairs]
+    names = [name or str(uuid.uuid4()) for name in _one_each("ids", ids, len(texts), _names)]
+    pairs = zip(texts, _one_each("metadatas", metadatas, len(texts), _dicts), strict=True)
+    return names, texts, [{TEXT: text, METADATA: metadata} for text, metadata in pairs]
+
+
+def _one_each(name: str, given: Any, count: int, read: Callable[[Iterable[Any]], list[T]]) -> list[T]:
+    entries = read([None] * count if given is None or not len(given) else given)
+    if len(entries) != count:
+        raise Invalid(f"{name}: has {len(entries)} entries for {count} texts; give one for each")
+    return entries
+
+
+def _dicts(metadatas: Iterable[Any]) -> list[dict[str, Any]]:
+    dicts: list[Any] = [{} if metadata is None else metadata for metadata in metadatas]
+    if not all(isinstance(metadata, dict) for metadata in dicts):
+        raise Invalid("metadatas: must be a list with a dict for each text")
+    return dicts
 
 
 def _translated(filter: Filter | None) -> Filter | None:
@@ -214,6 +232,8 @@ def _on_metadata(filter: Any) -> Filter:
     """The same filter, with its paths leading into the metadata."""
     if not isinstance(filter, Mapping):
         raise Invalid(f"filter: must be a dict, such as {{'lang': 'en'}}, not {type(filter).__name__}")
+    if mistake := dialects.mistake_in_whole(filter):
+        raise Invalid(f"filter: {mistake}")
     translated = {}
     for key, condition in filter.items():
         if key in ("$and", "$or", "$nor") and isinstance(condition, list | tuple):

@@ -98,14 +98,14 @@ class NearkitVectorStore(BasePydanticVectorStore):
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes that were made from this document."""
-        adapting.refuse_unknown(delete_kwargs, "ref_doc_id")
+        adapting.refuse_unknown(delete_kwargs, "this delete takes ref_doc_id")
         self._corpus.delete(filter={_SOURCE: {"$eq": ref_doc_id}})
 
     def delete_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **delete_kwargs: Any
     ) -> None:
         """Given both, a node must match both."""
-        adapting.refuse_unknown(delete_kwargs, "node_ids and filters")
+        adapting.refuse_unknown(delete_kwargs, "this delete takes node_ids and filters")
         filter = _filter(filters)
         if node_ids is None and filter is None:
             raise Invalid("give node_ids or filters; to delete every node, call clear()")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from nearkit_client.errors import Invalid
 
+DEFAULT_LANGUAGE = "english"
 DEFAULT_PORT = 7878
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 

@@ -95,6 +95,11 @@ def test_an_existing_collection_keeps_its_settings(db):
         Corpus(db, "docs").write([entry("a")])
     with pytest.raises(Conflict, match="has l2"):
         Corpus(db, "docs", using="body", metric="cosine").write([entry("a")])
+    with pytest.raises(Conflict, match=r"language: .* has english"):
+        Corpus(db, "docs", using="body", language="german").search(1, text="Haus")
+    db["docs"].upsert([8], {"body": [[1, 0]]}, [{"text": "a", "metadata": "b"}])
+    with pytest.raises(Invalid, match="the item 8 is not a document"):
+        contents(db["docs"].get([8])[0])
 
 
 def test_wrong_arguments_are_refused_at_once(db):

@@ -93,6 +93,7 @@ def test_filters_are_on_the_metadata(store):
         ({"n": {"gte": 38}}, '{"n": {"$gte": ...}}'),
         ({"$or": [{"n": 1}, {"by": {"age": {">": 3}}}]}, '{"by.age": {"$gt": ...}}'),
         ({"must": [{"key": "n", "match": {"value": 1}}]}, '{"$and": [...]}'),
+        ({"$not": {"field": "n", "operator": "==", "value": 1}}, '{"year": {"$gte": 2020}}'),
         ({"$not": {"term": {"n": 1}}}, '{"lang": "en"}'),
     ],
 )
@@ -124,6 +125,12 @@ async def test_ids_and_metadatas_must_fit_the_texts(db):
         store.add_texts(["a", "b"], ids=["1"])
     with pytest.raises(Invalid, match="not one string"):
         store.add_texts("pump")
+    for metadatas in ["an id"], {"year": 2020}:
+        with pytest.raises(Invalid, match="a dict for each text"):
+            store.add_texts(["a"], metadatas)
+    with pytest.raises(Invalid, match="namespace: unknown"):
+        await store.aadd_texts(["a"], namespace="acme")
+    assert store.add_texts(["a", "b"], [None, {}], ids=np.array(["1", "1"]), batch_size=9) == ["1", "1"]
     assert store.add_texts(iter(["a", "b"]), ids=["1", "1"]) == ["1", "1"]
     assert store.similarity_search("a") == [Document("b", id="1")]
 

@@ -239,7 +239,7 @@ def _values_at(path: str, payload: Any) -> list[Any]:
 
 
 def _entry(document: Document, written: list[int]) -> Entry:
-    payload = {TEXT: document.content, METADATA: document.meta, _WRITTEN: written}
+    payload = {TEXT: document.content, METADATA: document.meta or {}, _WRITTEN: written}
     if (blob := document.blob) is not None:
         data = base64.b64encode(blob.data).decode()
         payload[_BLOB] = {"data": data, "meta": blob.meta, "mime_type": blob.mime_type}

@@ -10,8 +10,9 @@ import regex
 import snowballstemmer
 
 from nearkit.kernels.attempts import before_passing_over
-from nearkit.models.settings import DEFAULT_LANGUAGE, NO_LANGUAGE
+from nearkit.models.settings import NO_LANGUAGE
 from nearkit.spaces.text.folding import fold_accents, fold_case
+from nearkit_client.wire import DEFAULT_LANGUAGE
 
 # snowballstemmer hands its work to PyStemmer where that is installed.
 _STEMMERS = [

@@ -260,6 +260,8 @@ class _Parser:
         self._enter(raw, levels, dict, "a filter, which is an object")
         if len(raw) != 1:
             self._count_condition()
+            if mistake := dialects.mistake_in_whole(raw):
+                raise Flaw(mistake)
         parts = []
         for key, operand in raw.items():
             if not isinstance(key, str):

@@ -25,10 +25,10 @@ from nearkit.kernels.blobs import Blobs
 from nearkit.kernels.jit import I32, U8
 from nearkit.kernels.pacing import checkpoint, with_checkpoints
 from nearkit.kernels.workers import Cancellation
-from nearkit.models.settings import DEFAULT_LANGUAGE
 from nearkit.storage.postings import Postings
 from nearkit.storage.snapshot import Damaged, discard_partials, read_snapshot, write_snapshot
 from nearkit.storage.term_statistics import Statistics
+from nearkit_client.wire import DEFAULT_LANGUAGE
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from nearkit_client import wire
 from nearkit_client.errors import Invalid
 
 DEFAULT_RECALL = 0.99
-DEFAULT_LANGUAGE, NO_LANGUAGE = "english", "none"
+NO_LANGUAGE = "none"
 
 
 def _normalized(choice: str | dict[str, Any]) -> str | dict[str, Any]:
@@ -102,7 +102,7 @@ def _known_language(language: str) -> str:
 
 
 class TextSettings(Model):
-    language: Annotated[str, AfterValidator(_known_language)] = DEFAULT_LANGUAGE
+    language: Annotated[str, AfterValidator(_known_language)] = wire.DEFAULT_LANGUAGE
     """Whose stemmer to use, or `none`."""
 
 
