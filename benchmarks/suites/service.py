@@ -171,7 +171,7 @@ def _running(kind: type[C], core: int) -> Iterator[C]:
 
 def _in_turns(first: Nearkit, second: Nearkit, work: Workload, searches: list[Search]) -> list[Figures]:
     """The first turns are not counted: in them, a server learns how hard these searches are."""
-    unused, counted, turn_seconds = (1, 1, 1) if work.quick else (3, 3, 2)
+    unused, counted, turn_seconds = (1, 1, 1) if work.quick else (6, 5, 2)
     rates: dict[Nearkit, list[float]] = {first: [], second: []}
     for _ in range(unused + counted):
         for server, other in (first, second), (second, first):
