@@ -36,10 +36,12 @@ _DISCARD_SECONDS = 10.0
 
 def _is_table_of_counts(values: Any) -> bool:
     """Whether it is what scikit-learn's `jaccard` takes. Read as members, its rows would all be alike."""
-    rows = (row for row in values if isinstance(row, list | tuple | np.ndarray))
-    counts = [row for row in rows if all(isinstance(entry, Real | np.bool_) for entry in row)]
-    is_table = len(counts) == len(values) and len({*map(len, counts)}) == 1
-    return is_table and any(len(set(row)) < len(row) for row in counts)
+    return (
+        all(isinstance(row, list | tuple | np.ndarray) for row in values)
+        and len({*map(len, values)}) == 1
+        and all(isinstance(entry, Real | np.bool_) for row in values for entry in row)
+        and any(len(set(row)) < len(row) for row in values)
+    )
 
 
 def _discard(database: Client, name: str) -> None:
