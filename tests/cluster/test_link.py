@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+import time
 
 import uvloop
 
 from nearkit.cluster.link import Link
 from nearkit.cluster.options import ClusterOptions
+from nearkit_client import Unavailable
 from tests.support.cluster import Nats
 
 
@@ -62,3 +64,19 @@ def test_a_connection_that_goes_silent_under_load_holds_up_no_sender_and_is_repl
 
     with Nats() as nats:
         uvloop.run(run(nats))
+
+
+def test_a_refused_login_ends_in_an_error_wherever_in_the_handshake_its_time_runs_out(monkeypatch):
+    async def run(url):
+        for step in range(300):
+            monkeypatch.setattr("nearkit.cluster.link._CONNECT_SECONDS", 0.001 * (1 + step % 4))
+            link = Link(ClusterOptions("unused", url), "test", "cluster")
+            connecting = asyncio.create_task(link.connect())
+            for _ in range(step % 20):
+                await asyncio.sleep(0)
+            time.sleep(0.004)  # as on a busy machine: the deadline and the server's answer arrive in one turn
+            assert (await asyncio.wait([connecting], timeout=20))[0], "it is still trying"
+            assert isinstance(connecting.exception(), Unavailable)
+
+    with Nats() as nats:
+        uvloop.run(run(nats.url.replace("only", "wrong-only")))

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import anyio
 import uvloop
 from nats.aio.msg import Msg
 
@@ -106,9 +107,8 @@ class Bus:
         """Ask every ready node not in `excluded`. Returns each one's shard, and its answer unless late."""
 
         async def ask(node: str, shard: int, message: bytes) -> tuple[int, Answer | None]:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SURVEY_SECONDS):
-                    return shard, await self._asker.ask(shard, message, node, only=True)
+            with anyio.move_on_after(_SURVEY_SECONDS):  # link.py says why the deadline is not asyncio's
+                return shard, await self._asker.ask(shard, message, node, only=True)
             return shard, None
 
         async def ask_all(message: bytes) -> list[tuple[int, Answer | None]]:

@@ -1,4 +1,8 @@
-"""A node's connection to NATS, and messages of any size over it. All of it runs on one event loop."""
+"""A node's connection to NATS, and messages of any size over it. All of it runs on one event loop.
+
+The NATS library sometimes swallows a cancellation and carries on, perhaps for ever. So a deadline around it
+is anyio's, which cancels again and again, and not asyncio's, which cancels once.
+"""
 
 import asyncio
 import itertools
@@ -9,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import anyio
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -73,7 +78,7 @@ class Link:
     async def connect(self) -> None:
         client = Client()
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            with anyio.fail_after(_CONNECT_SECONDS):
                 await client.connect(
                     self._options.nats_urls,
                     name="nearkit",
@@ -184,7 +189,8 @@ class Link:
 
     async def close(self) -> None:
         """Guarded, since on a stuck connection the library hangs or raises a stray `CancelledError`."""
-        await asyncio.gather(asyncio.wait_for(self._client.close(), _FLUSH_SECONDS), return_exceptions=True)
+        with anyio.move_on_after(_FLUSH_SECONDS):
+            await asyncio.gather(self._client.close(), return_exceptions=True)
 
 
 def _reason(error: Exception) -> str:
