@@ -27,7 +27,7 @@ def test_the_frameworks_accept_their_adapters():
     need(all(map(importlib.util.find_spec, packages)), "the extra adapters: make .venv/has-adapters")
     command = [sys.executable, "-m", "pytest", "--quiet", Path(__file__).parents[1] / "frameworks"]
     done = subprocess.run(
-        command, env=clean_environment(), capture_output=True, text=True, timeout=4 * PATIENCE
+        command, env=clean_environment(), capture_output=True, text=True, timeout=2 * PATIENCE
     )
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr[-2000:]
     summary = done.stdout.splitlines()[-1]
