@@ -180,7 +180,7 @@ def run(
                 replies[f"idle: {request.title} {heavy.ask(request, connection)}"] += 1
         if "Traceback" in server.log:
             replies["a traceback in the log"] += 1
-            print(server.log[server.log.index("Traceback") :][:4000])
+            print(*[line for line in server.log.splitlines() if "Traceback" in line][:3], sep="\n")
         collection.wait()  # raises if background work failed
         return Outcome(replies, memory, max(health), searches, server.stop())
 

@@ -212,6 +212,16 @@ def test_each_id_is_found_in_a_list():
         assert matching({"$id": {"$in": [name, *others]}}, [None] * len(IDS), IDS) == [place]
 
 
+def test_a_long_list_keeps_every_kind_of_value_in_each_of_its_parts():
+    listed = list(range(300_000))
+    odd = {7: 2.5, 131_071: "x", 131_072: 7.5, 200_000: 2**70, 262_144: True, 299_999: [1]}
+    for place, value in odd.items():
+        listed[place] = value
+    present = [*odd.values(), 0, 131_073, 299_998]
+    payloads = [{"a": value} for value in [*present, *odd, 3.5]]
+    assert matching({"a": {"$in": listed}}, payloads) == list(range(len(present)))
+
+
 def nested(levels):
     return {"a": 1} if levels == 1 else {"$not": nested(levels - 1)}
 

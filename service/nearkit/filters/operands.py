@@ -21,6 +21,7 @@ from nearkit.filters.walker import byte_at, past_value, quote_or_escape
 from nearkit.kernels.blobs import copy_bytes
 from nearkit.kernels.jit import I32, U8, inlined, kernel
 from nearkit.kernels.native import address_of, array_at, stack_space
+from nearkit.kernels.pacing import checkpoint
 from nearkit.kernels.records import record, record_at
 
 Bytes = Annotated[bytes, types.Bytes(types.uint8, 1, "C", readonly=True)]
@@ -39,6 +40,7 @@ KIND_ENDS = [_HEAD.pack(kind, _AFTER_ALL, 0, 0) for kind in range(COMPOUND + 1)]
 _ONLY_JSON = (
     orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
+_RUN = 1 << 17  # values packed at a time: packing holds the GIL, and allocates over 300 bytes for each
 _QUOTE, _MINUS, _ZERO, _NINE, _COMMA, _CLOSE_ARRAY = b'"-09,]'
 MOST_DIGITS = 19  # any integer of this many digits fits a uint64
 
@@ -49,10 +51,20 @@ def packed(token: Token, side: int = BEFORE) -> bytes:
 
 
 def pack_plain(values: Sequence[Any]) -> tuple[bytes, Sequence[int]]:
-    """Pack the integers and ordinary strings of a list. Also returns the places of the values left over.
+    """Pack the integers and ordinary strings of a list. Also returns the places of the values left over."""
+    if len(values) <= _RUN:
+        return _pack_run(values)
+    parts, left = [], []
+    for start in range(0, len(values), _RUN):
+        checkpoint()
+        tokens, places = _pack_run(values[start : start + _RUN])
+        parts.append(tokens)
+        left += [start + place for place in places]
+    return b"".join(parts), left
 
-    Writing the list as JSON is the quickest way to get it out of Python's objects.
-    """
+
+def _pack_run(values: Sequence[Any]) -> tuple[bytes, Sequence[int]]:
+    """Writing the list as JSON is the quickest way to get it out of Python's objects."""
     try:
         text = orjson.dumps(values, option=_ONLY_JSON)
     except orjson.JSONEncodeError:
