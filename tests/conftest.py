@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import nearkit
+from nearkit.engine.query.race import Race
 from nearkit.kernels.workers import available_cores
 
 settings.register_profile(
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since many tests wait for a server."""
     return available_cores() + 1
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """On few items the scan may win on time, depending on the CPU, and would hide what the index misses."""
+    monkeypatch.setattr(Race, "record", lambda *_: None)
 
 
 @pytest.fixture

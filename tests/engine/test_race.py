@@ -22,6 +22,14 @@ def test_the_quicker_side_answers_nearly_all(scan_leads, scan_seconds):
     assert spent <= 1.1 * queries * min(scan_seconds, 1.0)
 
 
+def test_an_index_whose_first_call_is_slow_keeps_the_lead():
+    race, index_seconds = Race(scan_leads=False), iter([20.0, 1.0])
+    while race.rest <= 0:
+        scans = race.is_scans_turn
+        race.record(scans, 32, 5.0 if scans else next(index_seconds), 0.0)
+    assert not race.scan_leads
+
+
 def test_the_scan_answers_first_for_sets_of_short_vectors_and_then_the_index_is_tried(tmp_path):
     random = np.random.default_rng(0)
     sets = random.normal(size=(640, 1, 2)) + random.normal(0, 0.05, (640, 4, 2))

@@ -63,6 +63,7 @@ def collection(directory):
 
 
 @pytest.mark.parametrize(("k", "target"), [(1, 0.9), (10, 0.9), (10, 0.95), (10, None), (100, 0.9)])
+@pytest.mark.usefixtures("untimed")
 def test_the_first_batch_meets_its_target(collection, k, target):
     queries = embeddings(2, 1000)
     results = collection.search_batch(queries, k, recall=target, explain=True)
@@ -148,6 +149,7 @@ def test_a_radius_that_holds_thousands(collection):
         assert np.mean([len(ids) / n for ids, n in zip(results.ids, inside, strict=True) if n]) >= 0.94
 
 
+@pytest.mark.usefixtures("untimed")
 def test_a_small_radius_is_served_by_the_graph_whatever_the_cap_on_hits(collection):
     queries = embeddings(9, 1000)
     true = true_distances(queries, embeddings(1, ITEMS))

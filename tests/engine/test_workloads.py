@@ -4,13 +4,8 @@ import pytest
 
 from benchmarks.workloads import generated
 from benchmarks.workloads.scoring import play
-from nearkit.engine.query.race import Race
 
-
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch):
-    """On so few items the scan may win on time, and would then hide what the index misses."""
-    monkeypatch.setattr(Race, "record", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("untimed")
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ class Race:
     Threads may share it: a lost update only shifts a heat.
     """
 
-    __slots__ = ("_is_warm", "_queries", "_seconds", "rest", "scan_leads")
+    __slots__ = ("_has_run", "_is_warm", "_queries", "_seconds", "rest", "scan_leads")
 
     def __init__(self, scan_leads: bool) -> None:
-        self.scan_leads = scan_leads
+        self.scan_leads, self._has_run = scan_leads, False
         self._end_heat(0)
 
     def _end_heat(self, rest: int) -> None:
@@ -35,8 +35,9 @@ class Race:
     def record(self, scanned: bool, queries: int, seconds: float, least_scan_seconds: float) -> None:
         """`least_scan_seconds` is per query. An index that is quicker than that has won without a contest."""
         side, spent, answered = int(scanned != self.scan_leads), self._seconds, self._queries
-        if queries < _COLD_QUERIES and not self._is_warm[side]:
-            self._is_warm[side] = True
+        # The very first call, however large, also pays for loading code and touching mapped files.
+        if not self._has_run or (queries < _COLD_QUERIES and not self._is_warm[side]):
+            self._has_run = self._is_warm[side] = True
             return
         spent[side] += seconds
         answered[side] += queries
