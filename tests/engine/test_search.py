@@ -170,7 +170,7 @@ def test_a_rare_filter_far_from_the_query(db, index):
 
 def test_a_filtered_tree_is_exact_whichever_plan_wins(db):
     rng = np.random.default_rng(4)
-    points, queries = rng.random((6000, 2)), rng.random((40, 2))
+    points, queries = rng.random((6000, 2)), rng.random((100, 2))  # enough for both sides to be timed
     collection = loaded(db, points, [{"x": x} for x in points[:, 0]], index="vp_tree")
     results = collection.search_batch(queries, 5, filter={"x": {"$lt": 0.3}}, explain=True)
     rows = np.flatnonzero(points[:, 0] < 0.3)
