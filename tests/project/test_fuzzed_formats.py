@@ -1,6 +1,7 @@
 """The short forms of the fuzzers of backups and of the messages between nodes."""
 
 import io
+import json
 from random import Random
 
 import pytest
@@ -20,6 +21,14 @@ def test_messages_between_nodes():
 def test_the_fuzzer_sends_every_kind_of_record_that_nodes_send():
     text = b"".join(codec.pack(fuzz_codec.part(Random(seed))) for seed in range(200))
     assert [kind for kind in PORTABLE if f'"{kind}"'.encode() not in text] == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_shape_whose_product_overflows_does_not_fit():
+    side = {codec._MARK: "array", "dtype": "<i8", "shape": []}
+    text = json.dumps(side | {"shape": [side, side]}).encode()
+    with pytest.raises(Unavailable, match="does not fit"):
+        codec.unpack(bytearray(codec._with_header(text, [(1 << 32).to_bytes(8, "little")] * 2)))
 
 
 def test_backups():

@@ -163,7 +163,8 @@ def _unpack(message: bytearray) -> Any:
             return fields
         match fields.pop(mark), fields:
             case "array", {"dtype": str(dtype), "shape": list(shape)} if _NUMBERS.fullmatch(dtype):
-                if min(map(operator.index, shape), default=0) < 0 or math.prod(shape) > len(unread):
+                shape = [*map(operator.index, shape)]  # Python's integers, whose product can't overflow
+                if min(shape, default=0) < 0 or math.prod(shape) > len(unread):
                     raise ValueError("an array does not fit in it")
                 array = np.frombuffer(unread, dtype, math.prod(shape)).reshape(shape)
                 unread = unread[array.nbytes + -array.nbytes % _ALIGNMENT :]
