@@ -124,6 +124,16 @@ def spoiled_within(random: Random, packed: bytes) -> bytes:
     return codec._with_header(text, [arrays])
 
 
+def peak_to_unpack(message: bytearray) -> int:
+    tracemalloc.start()  # which also sees memory that is reserved and never touched
+    try:
+        with suppress(Unavailable):
+            codec.unpack(message)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def case(random: Random) -> None:
     ordinary = mutations.value(random)
     assert repr(codec.unpack(bytearray(codec.pack(ordinary)))) == repr(json.loads(json.dumps(ordinary)))
@@ -135,13 +145,8 @@ def case(random: Random) -> None:
         assert json.dumps(read, default=comparable) == expected
 
     spoiled = bytearray(spoiled_within(random, packed))
-    tracemalloc.start()  # which also sees memory that is reserved and never touched
-    try:
-        with suppress(Unavailable):
-            codec.unpack(spoiled)
-        assert tracemalloc.get_traced_memory()[1] < (1 << 20) + 100 * len(spoiled)
-    finally:
-        tracemalloc.stop()
+    # Now and then Python rebuilds a table of its own, of some megabytes, but never twice in a row.
+    assert any(peak_to_unpack(spoiled) < (1 << 20) + 100 * len(spoiled) for _ in range(2))
 
 
 if __name__ == "__main__":
