@@ -125,13 +125,16 @@ def spoiled_within(random: Random, packed: bytes) -> bytes:
 
 
 def peak_to_unpack(message: bytearray) -> int:
-    tracemalloc.start()  # which also sees memory that is reserved and never touched
-    try:
-        with suppress(Unavailable):
-            codec.unpack(message)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    """By `tracemalloc`, which also sees memory that is reserved and never touched.
+
+    Tracing is left on, since each start and stop leaks about a kilobyte.
+    """
+    tracemalloc.start()
+    tracemalloc.reset_peak()
+    before, _ = tracemalloc.get_traced_memory()
+    with suppress(Unavailable):
+        codec.unpack(message)
+    return tracemalloc.get_traced_memory()[1] - before
 
 
 def case(random: Random) -> None:

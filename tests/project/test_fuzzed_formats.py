@@ -2,6 +2,7 @@
 
 import io
 import json
+import tracemalloc
 from random import Random
 
 import pytest
@@ -14,7 +15,8 @@ from soak import fuzz_backup, fuzz_codec
 from soak.fuzzing import run_cases
 
 
-def test_messages_between_nodes():
+def test_messages_between_nodes(request):
+    request.addfinalizer(tracemalloc.stop)
     run_cases(fuzz_codec.case, 500)
 
 
