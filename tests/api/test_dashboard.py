@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -350,12 +351,14 @@ def test_strokes_by_touch_stay_as_drawn_until_they_are_cleared(visit):
         """Returns the points that the page searches for."""
         pad.scroll_into_view_if_needed()
         box = pad.bounding_box()
+        fingers = [[{"x": box["x"] + x, "y": box["y"] + y}] for x, y in corners] + [[]]
+        kinds = ["touchStart"] + ["touchMove"] * (len(corners) - 1) + ["touchEnd"]
+        start = time.time()
         with page.expect_request("**/search") as search:
-            for at, (x, y) in enumerate(corners):
-                finger = [{"x": box["x"] + x, "y": box["y"] + y}]
-                kind = "touchMove" if at else "touchStart"
-                touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": finger})
-            touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+            for at, (kind, finger) in enumerate(zip(kinds, fingers, strict=True)):
+                # These times make the stroke a quick one, however slow the machine is.
+                event = {"type": kind, "touchPoints": finger, "timestamp": start + at / 100}
+                touch.send("Input.dispatchTouchEvent", event)
         expect(pad.locator(".witness circle")).to_have_count(2)
         return np.array(search.value.post_data_json["query"])
 

@@ -114,6 +114,9 @@ export function drawingPad(context, onDrawn) {
       },
       onpointerup: (event) => event.isPrimary && lift(),
       onpointercancel: (event) => event.isPrimary && lift(),
+      // Otherwise Chromium takes a quick stroke for the start of a scroll, in spite of `touch-action: none`, and
+      // ignores the next tap as one that stops that scroll.
+      ontouchmove: (event) => event.preventDefault(),
     },
     shapes,
     ink,
